@@ -1,27 +1,35 @@
 """What `update` returns."""
 
 from copy import deepcopy
-from dataclasses import dataclass, field
-from typing import Any, Literal
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
 from gearshift.runtime.images.boxes import xyxy_to_xywh
 from gearshift.runtime.policies.base import Health
 from gearshift.runtime.support.errors import UsageError
+from gearshift.runtime.support.timestamps import checked_timestamp
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
 
 Reason = Literal["policy", "start", "size", "gap", "cut", "health", "floor", "audit", "flow", "budget"]
 State = Literal["tracking", "uncertain", "lost"]
+Trail = tuple[tuple[float, float], ...]
+"""Where a box's centre has been in the last seconds, the oldest first."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class FrameReport:
     """How a frame was answered. Both tasks' results have these fields."""
 
+    timestamp: float
+    """The frame's time in seconds."""
     tier: str
     latency_ms: float
     age_s: float
-    """The time since a network looked; 0 unless the tier is `coast`."""
+    """The time since a network looked, counted from the frame that it saw."""
     health: Health
     reason: Reason
     """Why this tier ran: "policy", or what overruled it."""
@@ -39,6 +47,12 @@ class Detections(FrameReport):
     confidence: np.ndarray
     class_id: np.ndarray
     track_id: np.ndarray
+    velocity: np.ndarray
+    """(n, 2) of each box's centre, in the picture's pixels a second."""
+    unseen_s: np.ndarray
+    """The time since a network last saw each object."""
+    tracked_s: np.ndarray
+    """The time since a network first saw it."""
     aleatoric: np.ndarray
     """From 0 to 1, how hard the object is to see. NaN where it was not scored, like the next two."""
     epistemic: np.ndarray
@@ -49,6 +63,7 @@ class Detections(FrameReport):
     interval_reference: str | None
     class_names: tuple[str, ...] = field(repr=False)
     """Indexed by `class_id`."""
+    trails: tuple[Trail, ...] = field(repr=False)
 
     def __len__(self) -> int:
         return len(self.xyxy)
@@ -57,6 +72,11 @@ class Detections(FrameReport):
     def xywh(self) -> np.ndarray:
         """(n, 4) left, top, width and height."""
         return xyxy_to_xywh(self.xyxy)
+
+    def at(self, timestamp: float) -> "Self":
+        """Return this result moved to another time, such as the moment of acting on it."""
+        later, elapsed_s = _moved(self, timestamp)
+        return replace(later, unseen_s=self.unseen_s + elapsed_s, tracked_s=self.tracked_s + elapsed_s)
 
     def to_supervision(self) -> Any:
         """Return these as `supervision.Detections`."""
@@ -71,6 +91,8 @@ class Tracking(FrameReport):
 
     xyxy: np.ndarray
     """(4,) corners in the frame's pixels. While the target is lost, where it was last seen."""
+    velocity: np.ndarray
+    """(2,) of the box's centre, in the picture's pixels a second; 0 while the target is lost."""
     state: State
     confidence: float
     """From 0 to 1, how sharp the last network's corner heatmaps were; 0 while the target is lost."""
@@ -78,17 +100,29 @@ class Tracking(FrameReport):
     """From 0 to 1, the last network's belief that its box holds the target; NaN without a presence head."""
     reacquired: bool
     """Whether a lost target was taken up again on this frame."""
+    trail: Trail = field(default=(), repr=False)
 
     @property
     def xywh(self) -> np.ndarray:
         """(4,) left, top, width and height."""
         return xyxy_to_xywh(self.xyxy)
 
+    def at(self, timestamp: float) -> "Self":
+        """Return this result moved to another time, such as the moment of acting on it."""
+        return _moved(self, timestamp)[0]
+
     def to_supervision(self) -> Any:
         """Return this as `supervision.Detections`, which are empty while the target is lost."""
         rows = slice(0 if self.state == "lost" else 1)
         xyxy, confidence = np.array([self.xyxy], np.float32), np.array([self.confidence], np.float32)
         return _to_supervision(xyxy[rows], confidence[rows], np.zeros(1, int)[rows], np.ones(1, int)[rows], {})
+
+
+def _moved(result: Any, timestamp: float) -> tuple[Any, float]:
+    """Return a copy of either task's result with its boxes at another time, and how much later that is."""
+    elapsed_s = checked_timestamp(timestamp) - result.timestamp
+    xyxy = result.xyxy + np.tile(result.velocity, 2) * elapsed_s
+    return deepcopy(replace(result, timestamp=timestamp, xyxy=xyxy, age_s=result.age_s + elapsed_s)), elapsed_s
 
 
 def _to_supervision(

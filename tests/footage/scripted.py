@@ -25,7 +25,7 @@ class Scripted:
         tier, latency_ms = ("coast", 1.0) if len(self.times) % 3 else ("big", 8.0)
         self.times.append(timestamp)
         constant = {"age_s": 0.0, "health": "ok", "reason": "policy", "shifted_up": False, "over_budget": np.False_}
-        return {"tier": tier, "latency_ms": latency_ms, **constant}
+        return {"timestamp": timestamp, "tier": tier, "latency_ms": latency_ms, **constant}
 
 
 class ScriptedDetector(Scripted):
@@ -38,6 +38,10 @@ class ScriptedDetector(Scripted):
             confidence=np.array([0.9, 0.3], np.float32)[:count],
             class_id=np.arange(count),
             track_id=np.arange(count) + 7,
+            velocity=np.zeros((count, 2)),
+            unseen_s=np.zeros(count),
+            tracked_s=np.zeros(count),
+            trails=((),) * count,
             aleatoric=np.full(count, np.nan),
             epistemic=np.full(count, np.inf),
             iou_interval=np.full((count, 2), 0.5),
@@ -59,6 +63,7 @@ class ScriptedTracker(Scripted):
         step, report = len(self.times), self._report(timestamp)
         return Tracking(
             xyxy=xywh_to_xyxy(np.add(self.xywh, [step, 0, 0, 0])),
+            velocity=np.zeros(2),
             state="tracking" if step < 4 else "lost",
             confidence=0.5,
             presence=math.nan,

@@ -28,10 +28,9 @@ def plain_rows(frame: TimedFrame, result: Detections | Tracking) -> str:
 
 def json_row(frame: TimedFrame, result: Detections | Tracking) -> str:
     """Return every field of a result as one line of JSON, with null for a number that is absent."""
-    values = {field.name: getattr(result, field.name) for field in fields(result)}
+    values = {field.name: getattr(result, field.name) for field in fields(result) if field.repr}
     if isinstance(result, Detections):
         values["class_name"] = [result.class_names[index] for index in result.class_id]
-        del values["class_names"]
     values |= {"xywh": result.xywh, "xyxy": result.xyxy}
     row = {"frame": frame.index + 1, "timestamp_s": frame.timestamp_s} | values
     return json.dumps({name: _plain(value) for name, value in row.items()}, allow_nan=False) + "\n"

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from numbers import Real
 
 from gearshift.runtime.support.errors import UsageError
+from gearshift.runtime.support.timestamps import checked_timestamp
 
 USUAL_INTERVAL_S = 1 / 30
 STEP_FRAMES = 12
@@ -74,10 +75,3 @@ class Clock:
                 return time.monotonic()
             return 0.0 if math.isnan(self._last_s) else self._last_s + 1 / self._fps
         return checked_timestamp(timestamp)
-
-
-def checked_timestamp(timestamp: float) -> float:
-    """Return a user's timestamp in seconds, or refuse it."""
-    if not (isinstance(timestamp, Real) and math.isfinite(timestamp)):
-        raise UsageError(f"timestamp must be a finite number of seconds, not {timestamp!r}.")
-    return float(timestamp)

@@ -35,6 +35,9 @@ class Tracks(Protocol[Result]):
     def follow(self, observation: Observation, with_change: bool) -> Motion:
         """Return where flow takes the tracks on a frame that has a `pair`. This changes nothing."""
 
+    def extrapolate(self, observation: Observation) -> Motion:
+        """Return where their own velocity takes them."""
+
     def move(self, motion: Motion, observation: Observation) -> None:
         """Move the tracks there."""
 
@@ -105,6 +108,8 @@ class FrameLoop(Generic[Result]):
         return tier, reason
 
     def _move(self, observation: Observation, motion: Motion | None) -> Motion | None:
+        if not (motion or self.scheduler.policy.by_flow) and observation.pair:
+            motion = self.tracks.extrapolate(observation)
         if motion := motion or self._follow(observation, with_change=False):
             self.tracks.move(motion, observation)
             self.stopwatch.lap("coast")
@@ -137,6 +142,7 @@ class FrameLoop(Generic[Result]):
         self.stopwatch.lap("policy")
         latency_ms = (time.perf_counter() - started_s) * 1000
         return result(
+            timestamp=observation.time_s,
             tier=tier,
             reason=reason,
             latency_ms=latency_ms,

@@ -31,6 +31,8 @@ class Observation:
     tick: Tick
     flow_grey: Callable[[], np.ndarray]
     """Returns the frame grey at the size for flow, which a stream on one network has yet to make."""
+    grey: np.ndarray | None = None
+    """The frame small and grey, as the health checks saw it."""
     health: Health = "ok"
     pair: GreyPair | None = None
     """This frame and the one before, unless there is none or the stream broke between them."""
@@ -90,6 +92,7 @@ class Observer:
             frame,
             tick,
             flow_grey=lambda: grey if self._for_flow else self._grey(frame, GREY_LONG_SIDE),
+            grey=grey,
             health=self.monitor.health,
             pair=GreyPair(before.grey, grey, frame.size_wh) if before and not interruption else None,
             interruption=interruption,

@@ -4,8 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from math import inf, nan
 
+import numpy as np
+
 from gearshift.runtime.bundle.manifest import COAST
 from gearshift.runtime.bundle.options import Floors
+from gearshift.runtime.images.change import stirred_share
 from gearshift.runtime.images.flow import Motion
 from gearshift.runtime.loop.budget import Budget
 from gearshift.runtime.loop.executors import Measurement
@@ -27,6 +30,7 @@ class LastLook:
     strongest_s: float
     """The time of the strongest tier's last frame, which may be an earlier one."""
     reading: Reading
+    grey: np.ndarray | None
     coasted_frames: int = 0
     drift: float = 0.0
 
@@ -97,7 +101,7 @@ class Scheduler:
         """Hear what a network saw."""
         tier, time_s = measurement.request.tier, measurement.time_s
         strongest_s = self.last_look.strongest_s if self.last_look and tier != self._strongest else time_s
-        self.last_look = LastLook(tier, time_s, strongest_s, reading)
+        self.last_look = LastLook(tier, time_s, strongest_s, reading, measurement.request.observation.grey)
 
     def note_failure(self) -> None:
         """Hear that a frame failed. The next frame is then a first one, as nothing known is to be trusted."""
@@ -126,7 +130,12 @@ class Scheduler:
             drift=last.drift + motion.drift if motion else last.drift if last.coasted_frames else nan,
             period_s=min(self._period_s, interval_s),
             change=motion.change if motion else nan,
+            stirred=self._stirred(last.grey, observation.grey),
         )
+
+    def _stirred(self, before: np.ndarray | None, now: np.ndarray | None) -> float:
+        wanted = self.policy.needs_change
+        return stirred_share(before, now) if wanted and before is not None and now is not None else nan
 
     def _ask_policy(self, signals: Signals) -> str:
         wanted = self.policy.choose(signals)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from math import nan
 from typing import Literal
 
-Health = Literal["ok", "unfamiliar", "blind", "frozen"]
+Health = Literal["ok", "unfamiliar", "blind", "frozen", "stale"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,6 +52,8 @@ class Signals:
     """The camera's own interval, which is shorter than `interval_s` if frames were dropped while a network ran."""
     change: float = nan
     """The share of the picture that changed outside the known boxes, from the frame before to this one."""
+    stirred: float = nan
+    """The share of the picture that differs from the last frame given to a network. It needs no flow."""
 
 
 class Policy:
@@ -64,6 +66,10 @@ class Policy:
     """Whether it reads the aleatoric and epistemic scores."""
     needs_flow = False
     """Whether it reads `drift` and `change`. Flow then runs on every frame, before it chooses."""
+    needs_change = False
+    """Whether it reads `stirred`."""
+    by_flow = True
+    """Whether boxes are moved by optical flow. If not they go on at their own velocity, which is nearly free."""
     coasts = True
     """Whether it may answer `coast`. If not, and it cannot switch either, no frame is prepared for flow."""
     guarded = True

@@ -101,7 +101,16 @@ class _Adopted(Policy):
         if isinstance(chooser, type) or not callable(getattr(chooser, "choose", None)):
             raise UsageError(f"A policy is a name or an object with a choose(signals) method, not {chooser!r}.")
         self._chooser = chooser
-        for name in ("needs_scores", "needs_flow", "coasts", "guarded", "first_tier", "floor_tier"):
+        for name in (
+            "needs_scores",
+            "needs_flow",
+            "needs_change",
+            "by_flow",
+            "coasts",
+            "guarded",
+            "first_tier",
+            "floor_tier",
+        ):
             setattr(self, name, getattr(chooser, name, getattr(Policy, name)))
 
     def choose(self, signals: Signals) -> str:

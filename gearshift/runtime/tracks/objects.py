@@ -41,6 +41,7 @@ class KnownObject(Track):
     rank: int = 0
     """The place, from the weakest, of the strongest tier that its box goes back to."""
     rating: Rating = UNRATED
+    first_seen_s: float = 0.0
     track_id: int = 0
     share_in_frame: float = 1.0
     """How much of it has not left the frame since it was seen."""
@@ -93,6 +94,10 @@ class KnownObjects:
         assert observation.pair is not None
         return follow(observation.pair, _boxes(self.shown), with_camera=True, with_change=with_change)
 
+    def extrapolate(self, observation: Observation) -> Motion:
+        """Return where their own velocity takes them."""
+        return Motion(np.array([each.predict(observation.tick.step_s) for each in self.shown]).reshape(-1, 4), True)
+
     def move(self, motion: Motion, observation: Observation) -> None:
         """Move the reported objects, and drop those that have left the frame."""
         hidden = covered(_boxes(self.shown), _classes(self.shown))
@@ -120,7 +125,7 @@ class KnownObjects:
         agreeing = [(new, old) for overlap, new, old in pairs if old < len(self.shown) and overlap >= AGREEING_IOU]
         reading = _reading(seen, ratings, request.observation.frame.size_wh, len(agreeing), len(self.shown))
         for _, new, old in pairs:
-            seen[new].track_id = known[old].track_id
+            seen[new].track_id, seen[new].first_seen_s = known[old].track_id, known[old].first_seen_s
         for new, old in agreeing:
             seen[new].take_after(known[old], merge=moved)
 
@@ -143,6 +148,10 @@ class KnownObjects:
             confidence=table[:, 4].copy(),
             class_id=_classes(shown),
             track_id=np.array([each.track_id for each in shown], np.int64),
+            velocity=np.array([each.velocity or (0, 0) for each in shown], np.float32).reshape(-1, 2),
+            unseen_s=np.array([time_s - each.seen_s for each in shown], np.float32),
+            tracked_s=np.array([time_s - each.first_seen_s for each in shown], np.float32),
+            trails=((),) * len(shown),
             aleatoric=table[:, 5].copy(),
             epistemic=table[:, 6].copy(),
             ambiguous=table[:, 8].astype(bool),
@@ -164,7 +173,7 @@ class KnownObjects:
         found, time_s, rank = measurement.answer, measurement.time_s, self.ranks[measurement.request.tier]
         reported = chain(ratings if self._uncertainty.reported else (), repeat(UNRATED))
         rows = zip(found.xyxy.tolist(), found.confidence.tolist(), found.class_id.tolist(), reported, strict=False)
-        return [KnownObject(xyxy, time_s, sure, None, kind, rank, rating) for xyxy, sure, kind, rating in rows]
+        return [KnownObject(xyxy, time_s, sure, None, kind, rank, rating, time_s) for xyxy, sure, kind, rating in rows]
 
     def _seen_by_stronger(self, tier: str, time_s: float) -> list[KnownObject]:
         rank = self.ranks[tier]

@@ -88,6 +88,10 @@ class Pursuit:
         # Points can agree and all be wrong, so what coasting has lately missed counts as drift too.
         return replace(motion, drift=motion.drift + target.miss)
 
+    def extrapolate(self, observation: Observation) -> Motion:
+        """Return where its own velocity takes it."""
+        return Motion(np.array([self.target.predict(observation.tick.step_s)]), usable=not self.target.in_doubt)
+
     def move(self, motion: Motion, observation: Observation) -> None:
         """Move the target, if flow could follow it."""
         self._reacquired = False
@@ -137,6 +141,7 @@ class Pursuit:
         return partial(
             Tracking,
             xyxy=np.array(self.target.xyxy, np.float64),
+            velocity=np.array(self.target.velocity or (0.0, 0.0)),
             state=self.target.state,
             confidence=self.target.confidence,
             presence=self._presence,

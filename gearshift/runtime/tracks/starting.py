@@ -8,10 +8,10 @@ from numpy.typing import ArrayLike
 
 from gearshift.runtime.images.boxes import clip_to_frame, xywh_to_xyxy
 from gearshift.runtime.images.frames import as_frame
-from gearshift.runtime.loop.clock import checked_timestamp
 from gearshift.runtime.loop.frame_loop import FrameLoop
 from gearshift.runtime.results import Tracking
 from gearshift.runtime.support.errors import UsageError
+from gearshift.runtime.support.timestamps import checked_timestamp
 from gearshift.runtime.tracks.pursuit import Pursuit
 from gearshift.runtime.tracks.track import Box
 
@@ -37,6 +37,7 @@ def start_pursuit(
         loop.observer.reset(frame.size_wh)
     loop.tracks.start(box, observation, tier)
     return loop.tracks.result(observation.time_s)(
+        timestamp=observation.time_s,
         tier=tier,
         reason="start",
         latency_ms=(time.perf_counter() - started_s) * 1000,

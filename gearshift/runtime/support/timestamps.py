@@ -1,0 +1,16 @@
+"""Checking a time that a user gives."""
+
+import math
+from numbers import Real
+
+import numpy as np
+
+from gearshift.runtime.support.errors import UsageError
+
+
+def checked_timestamp(timestamp: float) -> float:
+    """Return a user's timestamp in seconds, or refuse it."""
+    # NumPy counts its timedelta64 among the integers, whatever its unit.
+    if not isinstance(timestamp, Real) or isinstance(timestamp, np.timedelta64) or not math.isfinite(timestamp):
+        raise UsageError(f"timestamp must be a finite number of seconds, not {timestamp!r}.")
+    return float(timestamp)
