@@ -24,12 +24,21 @@ TopicOption = Annotated[str | None, typer.Option("--topic", help="The image topi
 FpsOption = Annotated[
     float | None, typer.Option("--fps", help="Frames a second, for image folders or to replace a file's own times.")
 ]
+StartOption = Annotated[
+    float, typer.Option("--start", metavar="S", min=0, help="Begin this many seconds into the footage.")
+]
+FramesOption = Annotated[
+    int | None, typer.Option("--frames", metavar="N", min=1, help="Read at most this many frames of each clip.")
+]
+RegionOption = Annotated[
+    str | None, typer.Option("--region", metavar="X,Y,W,H", help="Look only in this box of the frame, in pixels.")
+]
 ClassesOption = Annotated[
     list[str] | None,
     typer.Option("--classes", metavar="CLASS", help="Keep only these classes: names or numbers, with commas between."),
 ]
 BoxOption = Annotated[
-    str | None, typer.Option("--box", metavar="X,Y,W,H", help="The target in the first frame, in pixels.")
+    str | None, typer.Option("--box", metavar="X,Y,W,H", help="The target in the first frame read, in pixels.")
 ]
 ConfOption = Annotated[
     float | None, typer.Option("--conf", help="The least confidence. Default: the bundle's, 0.25 for a YOLO.")
@@ -49,13 +58,23 @@ def parse_classes(values: list[str] | None) -> list[str] | None:
 
 
 def parse_box(text: str | None) -> tuple[float, float, float, float] | None:
-    """Read `--box` as typed, or as pasted from a label file or from Python."""
+    """Read `--box`."""
+    return _parse_xywh("--box", text)
+
+
+def parse_region(text: str | None) -> tuple[float, float, float, float] | None:
+    """Read `--region`."""
+    return _parse_xywh("--region", text)
+
+
+def _parse_xywh(option: str, text: str | None) -> tuple[float, float, float, float] | None:
+    """Read a box as typed, or as pasted from a label file or from Python."""
     if text is None:
         return None
     try:
         x, y, width, height = map(float, re.split(r"[,;\s]+", text.strip("()[] \t\r\n")))
     except ValueError:
-        raise UsageError(f"--box takes four numbers, X,Y,W,H, as in 120,80,64,48; not {text!r}.") from None
+        raise UsageError(f"{option} takes four numbers, X,Y,W,H, as in 120,80,64,48; not {text!r}.") from None
     if not (math.isfinite(x + y + width + height) and width > 0 and height > 0):
-        raise UsageError(f"--box needs finite numbers and a width and height above 0; not {text!r}.")
+        raise UsageError(f"{option} needs finite numbers and a width and height above 0; not {text!r}.")
     return x, y, width, height

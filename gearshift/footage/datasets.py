@@ -22,7 +22,8 @@ from gearshift.footage.sources.opening import (
     main_recording,
     open_source,
 )
-from gearshift.runtime.support.errors import FootageError
+from gearshift.footage.sources.span import check_span
+from gearshift.runtime.support.errors import FootageError, UsageError
 from gearshift.runtime.support.progress import Progress, silent
 
 log = logging.getLogger(__name__)
@@ -44,25 +45,31 @@ def find_clips(
     *,
     topic: str | None = None,
     fps: float | None = None,
+    start_s: float = 0.0,
+    frames: int | None = None,
     capture_s: float = CAPTURE_S,
     progress: Progress = silent,
 ) -> list[Clip]:
     """Return a clip, under a name of its own, for each video, bag or sequence at or below `paths`.
 
+    Each clip, with its labels, begins `start_s` after its footage's first frame and has `frames` at most.
     A camera, URL or pipeline is first captured to the cache, for `capture_s` at most.
     """
+    check_span(start_s, frames)
     clips: list[Clip] = []
     for spec in [paths] if isinstance(paths, str | int | Path) else paths:
         if (path := local_path(spec)) is None:
-            with open_source(spec) as source:
+            with open_source(spec, start_s=start_s, frames=frames) as source:
                 captured = capture_to_cache(source, str(spec), capture_s, progress)
-            clips += (replace(clip, name=source.name) for clip in _clips_of(captured, None, fps))
+            clips += (replace(clip, name=source.name) for clip in _clips_of(captured, None, fps, 0.0))
             continue
         if not (found := list(_footage_below(path, set()))):
             raise FootageError(f"{path} holds no video, bag or folder of images. Check the path.")
         for done, footage in enumerate(found):
             progress("Finding footage", done, len(found))
-            clips += _clips_of(footage, topic, fps)
+            clips += (clip.cut(0, frames) for clip in _clips_of(footage, topic, fps, start_s))
+    if start_s and not clips:
+        raise UsageError(f"The footage ends before {start_s:g} s. Give an earlier --start.")
     return _named_apart(list(dict.fromkeys(clips)))  # footage named twice must not pass for two samples
 
 
@@ -112,15 +119,18 @@ def _footage_below(path: Path, visited: set[Path]) -> Iterator[Path]:
                     yield from _footage_below(entry, visited)
 
 
-def _clips_of(footage: Path, topic: str | None, fps: float | None) -> list[Clip]:
+def _clips_of(footage: Path, topic: str | None, fps: float | None, start_s: float) -> list[Clip]:
     with open_source(footage, topic=topic, fps=fps) as source:
-        count = source.count_frames()
+        first, count = source.index_at(start_s), source.count_frames()
         clip = Clip(_name_of(footage), footage.absolute(), source.fps, count, topic=topic, retimed=fps is not None)
     labelled = [found for path in _label_files_beside(footage) if (found := _with_labels(clip, path.absolute()))]
     if not labelled and footage.is_file() and (namesake := footage.with_suffix(".txt")).is_file():
         # It is as likely to be a result, and scoring against that would flatter.
         log.info("%s is not read as labels. If it is, name it %s.gt.txt.", namesake, footage.stem)
-    return labelled or [clip]
+    clips = [each for each in labelled or [clip] if first < each.start + each.frame_count]
+    if not clips:
+        log.warning("%s ends before %g s, so it is left out.", footage, start_s)
+    return [each.cut(max(0, first - each.start)) for each in clips]
 
 
 def _with_labels(clip: Clip, path: Path) -> Clip | None:

@@ -19,6 +19,7 @@ from gearshift.footage.sources.live import (
     without_credentials,
 )
 from gearshift.footage.sources.source import MAX_FPS, Source, is_frame_rate
+from gearshift.footage.sources.span import Span, check_span
 from gearshift.footage.sources.video import VIDEO_SUFFIXES, Video, VideoFile, opencv_text
 from gearshift.runtime.bundle.options import require_positive
 from gearshift.runtime.support.errors import FootageError, UsageError
@@ -30,16 +31,30 @@ RECORDING_SUFFIXES = VIDEO_SUFFIXES | BAG_SUFFIXES
 
 
 def open_source(
-    spec: SourceSpec, *, topic: str | None = None, fps: float | None = None, patience_s: float = PATIENCE_S
+    spec: SourceSpec,
+    *,
+    topic: str | None = None,
+    fps: float | None = None,
+    start_s: float = 0.0,
+    frames: int | None = None,
+    patience_s: float = PATIENCE_S,
 ) -> Source:
     """Open footage of any kind.
 
     `topic` chooses among a bag's cameras. `fps` replaces a file's own times by a steady rate. A live source keeps
     reconnecting, and raises once it has been waited on for `patience_s`, which may be infinite.
+
+    Reading begins `start_s` after the first frame, and ends after `frames` at most. A frame keeps its index and time.
     """
     if fps is not None and not is_frame_rate(fps):
         raise UsageError(f"fps must be above 0 and at most {MAX_FPS:g}, not {fps:g}.")
     require_positive("patience_s", patience_s)
+    check_span(start_s, frames)
+    whole = _open_whole(spec, topic, fps, patience_s)
+    return Span(whole, start_s, frames) if start_s or frames else whole
+
+
+def _open_whole(spec: SourceSpec, topic: str | None, fps: float | None, patience_s: float) -> Source:
     if (path := local_path(spec)) is None:
         address = _address_of(spec)
         capture = address.connect()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Generator
 from dataclasses import dataclass
@@ -11,6 +12,7 @@ import numpy as np
 from gearshift.runtime.support.errors import UsageError
 
 ASSUMED_FPS = 30.0
+TIME_SLACK_S = 0.0006  # Matroska rounds times to milliseconds
 MAX_FPS = 1000.0  # headers that know no rate often give their time base instead, such as 90000
 
 
@@ -59,6 +61,10 @@ class Source(ABC):
         if self.frame_count is None:
             raise UsageError(f"{self.name} has no end, so its frames cannot be counted.")
         return self.frame_count
+
+    def index_at(self, start_s: float) -> int:
+        """Return the index of the first frame that is `start_s` or more after frame 0. It may lie past the end."""
+        return max(0, math.ceil((start_s - TIME_SLACK_S) * self.fps))
 
     @abstractmethod
     def _read(self, start: int) -> Generator[TimedFrame, None, None]: ...
