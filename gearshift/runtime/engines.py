@@ -31,8 +31,10 @@ class Engines:
             raise UsageError(f"threads must be a positive whole number, not {threads!r}.")
         self.bundle = as_bundle(bundle)
         self.device, self.backend = open_backend(self.bundle, device, threads, spin=spin)
+        self.warmed = False
         self.warm_ms: dict[str, float] = {}
-        """Each tier's time as it was warmed up here; empty until a tracker or detector is made."""
+        """What each tier and each way of coasting takes here; empty until a tracker or detector needs to know."""
+        self.timed_while_busy = False
         if self.bundle.manifest.notice:
             _log_once(self.bundle.manifest.notice)
 
@@ -40,6 +42,11 @@ class Engines:
     def calibrated_elsewhere(self) -> bool:
         """Whether the bundle's calibration measured its costs on another device, or with other threads."""
         return self.bundle.calibration is not None and self.bundle.calibration.device != self.backend.description
+
+    @property
+    def local_ms(self) -> dict[str, float] | None:
+        """The timings that `auto` goes by; None for the calibration's own, which beat those of a busy moment."""
+        return self.warm_ms if self.calibrated_elsewhere and not self.timed_while_busy else None
 
     def close(self) -> None:
         """Free the device."""

@@ -111,9 +111,8 @@ def warm_scheduler(
 ) -> Scheduler:
     """Warm every tier, and return a scheduler that knows what they cost here."""
     bundle, calibration = engines.bundle, engines.bundle.calibration
-    if not engines.warm_ms:
-        engines.warm_ms = warm_up(engines, executor, thoroughly=budget_ms is not None)
-    made = make_policy(policy, bundle, floors, options, engines.warm_ms if engines.calibrated_elsewhere else None)
+    warm_up(engines, executor, timed=budget_ms is not None)
+    made = make_policy(policy, bundle, floors, options, engines.local_ms)
     budget = None if budget_ms is None else Budget(budget_ms, bundle.ladder, engines.warm_ms)
     period_s = 1 / calibration.fps_range[1] if calibration else inf
     return Scheduler(made, bundle.manifest.tier_names, floors, budget, period_s)

@@ -123,8 +123,8 @@ def test_another_device_ranks_the_candidates_by_its_own_timings(bundle, monkeypa
     write_calibration(bundle, replace(open_bundle(bundle).calibration, device="another"))
 
     def tiers_with(coast_ms):
-        timings = {"coast": coast_ms, "tiny-80": 0.3, STRONGEST: 1.0}
-        monkeypatch.setattr("gearshift.runtime.gearbox.warm_up", lambda *_, **__: timings)
+        timings = {"coast": coast_ms, "velocity": coast_ms, "tiny-80": 0.3, STRONGEST: 1.0}
+        monkeypatch.setattr("gearshift.runtime.loop.warmup._recall", lambda *_: timings)
         return {found.tier for found in play(auto(bundle), map(street, range(12)))}
 
     assert "coast" in tiers_with(0.02)
