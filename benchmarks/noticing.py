@@ -1,0 +1,47 @@
+"""How soon a detector reports somebody who has come, and stops reporting somebody who has gone. Both need labels."""
+
+from collections import defaultdict
+
+import numpy as np
+
+from gearshift.footage.metrics import match_frame
+
+
+def _sightings(answers, labels):
+    """Return, for each labelled object, its frames, and the identity that it was found under in each, or None."""
+    frames, found = defaultdict(list), defaultdict(list)
+    for index, (answer, truth) in enumerate(zip(answers, labels, strict=True)):
+        match = match_frame(answer.xyxy, truth)
+        identities = np.zeros(len(answer.xyxy), int) if answer.track_id is None else answer.track_id
+        identity_of = dict(zip(match.label_index.tolist(), identities.tolist(), strict=True))
+        for row, track in enumerate(truth.track_id.tolist()):
+            frames[track].append(index)
+            found[track].append(identity_of.get(row))
+    return [(frames[track], found[track]) for track in frames]
+
+
+def notice_delays_s(answers, labels, fps):
+    """Return each newcomer's time from its first label to its first box; its whole stay, if it never has one.
+
+    The order depends only on the labels. So one run's delays less the plain network's say how much later it was.
+    """
+    delays = []
+    for frames, found in _sightings(answers, labels):
+        if frames[0] > 0:
+            noticed = (frame for frame, identity in zip(frames, found, strict=True) if identity is not None)
+            delays.append(next(noticed, frames[-1] + 1) - frames[0])
+    return np.array(delays) / fps
+
+
+def ghost_delays_s(answers, labels, fps):
+    """Return, for each object that was found and then left, how long its identity went on as a false box."""
+    false = []
+    for answer, truth in zip(answers, labels, strict=True):
+        match = match_frame(answer.xyxy, truth)
+        false.append(set(answer.track_id[~(match.is_true | match.is_ignored)].tolist()))
+    delays = []
+    for frames, found in _sightings(answers, labels):
+        identities = [identity for identity in found if identity is not None]
+        if identities and (after := false[frames[-1] + 1 :]):
+            delays.append(next((count for count, ids in enumerate(after) if identities[-1] not in ids), len(after)))
+    return np.array(delays) / fps
