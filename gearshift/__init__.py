@@ -1,5 +1,15 @@
 """Runs a tracker or a detector on the cheapest engine that is good enough for each frame."""
 
+import os
+
+from gearshift.runtime.backends.software import require_opencv
+
+__version__ = "0.1.0"
+
+# ONNX Runtime reads this as it is imported. Otherwise it starts a thread that reports usage over the network.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+require_opencv()
+
 from gearshift.runtime.detector import Detector
 from gearshift.runtime.engines import Engines
 from gearshift.runtime.policies.base import Policy, Reading, Signals

@@ -31,6 +31,8 @@ NVML_REASONS = {
     0x60: "the GPU's heat",
     0x80: "the GPU's power supply",
 }
+# Orin's and Thor's. Thor's gpu-nvd-0 is its video codec.
+JETSON_GPU_CLOCKS = ("sys/class/devfreq/*.gpu/cur_freq", "sys/class/devfreq/gpu-gpc-*/cur_freq")
 SLOWING_COOLERS = ("throttle", "cpufreq", "devfreq", "Processor", "powerclamp")  # unlike fans
 EVENT_COUNTERS = {
     "sys/class/hwmon/hwmon*/oc*_event_cnt": "over-current",
@@ -61,7 +63,7 @@ def describe_machine(gpu: NvmlGpu | None) -> dict[str, str]:
         facts["jetson_clocks"] = _output_of("jetson_clocks", "--show") or "unknown: it needs root"
     if gpu:
         limit_mw = gpu.get_or_none("EnforcedPowerLimit")
-        facts["GPU"] = gpu.get_or_none("Name")
+        facts["GPU"] = gpu.name
         facts["GPU power limit"] = f"{limit_mw / 1000:g} W" if limit_mw else ""
         facts["driver"] = gpu.call("nvmlSystemGetDriverVersion")
     facts |= {"system": platform.platform(), "Python": platform.python_version(), "OpenCV": cv2.__version__}
@@ -125,17 +127,17 @@ class Watch:
         readings = {
             "fastest CPU clock, MHz": (numbers_in("sys/devices/system/cpu/cpufreq/policy*/scaling_cur_freq"), 1e3),
             "hottest zone, °C": (numbers_in("sys/class/thermal/thermal_zone*/temp"), 1e3),
-            "GPU clock, MHz": (numbers_in("sys/class/devfreq/*gpu*/cur_freq"), 1e6),
+            "GPU clock, MHz": ([hz for pattern in JETSON_GPU_CLOCKS for hz in numbers_in(pattern)], 1e6),
         }
         levels = {name: max(values) / unit for name, (values, unit) in readings.items() if values}
         if self._gpu:
             levels["GPU clock, MHz"] = self._gpu.get_or_none("ClockInfo", 1)  # NVML_CLOCK_SM
             levels["GPU memory clock, MHz"] = self._gpu.get_or_none("ClockInfo", 2)  # NVML_CLOCK_MEM
-            levels["GPU temperature, °C"] = self._gpu.get_or_none("Temperature", 0)  # NVML_TEMPERATURE_GPU
+            levels["GPU temperature, °C"] = self._gpu.get_or_none("TemperatureV", 0)  # NVML_TEMPERATURE_GPU
         return {name: level for name, level in levels.items() if level is not None}
 
     def _causes_of_throttling(self) -> set[str]:
-        reasons = (self._gpu.get_or_none("CurrentClocksThrottleReasons") if self._gpu else 0) or 0
+        reasons = (self._gpu.get_or_none("CurrentClocksEventReasons") if self._gpu else 0) or 0
         causes = {cause for bits, cause in NVML_REASONS.items() if reasons & bits}
         for cooler in matching("sys/class/thermal/cooling_device*"):
             kind, state = text_of(cooler / "type"), text_of(cooler / "cur_state")

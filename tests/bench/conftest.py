@@ -5,7 +5,7 @@ import pytest
 import gearshift.bench.harness  # noqa: F401 - so that the clock reaches every module
 from gearshift import Detector, Tracker
 from gearshift.footage import Clip
-from tests.bench.machines import Clock, Nvml
+from tests.bench.machines import Clock, stub_nvml
 from tests.bench.scenes import write_clip
 from tests.doubles.tiny_bundles import detector_bundle, tracker_bundle
 
@@ -18,8 +18,8 @@ def clock(monkeypatch):
 
 
 @pytest.fixture
-def nvml(monkeypatch, clock, root):
-    return Nvml(monkeypatch, clock)
+def nvml(monkeypatch, clock, root, tmp_path):
+    return stub_nvml(monkeypatch, clock, tmp_path)
 
 
 @pytest.fixture

@@ -1,8 +1,15 @@
 """Machines to measure on: a clock that only moves when told, sysfs trees, NVML and jetson-stats."""
 
+import ctypes
+import shutil
+import subprocess
 import sys
 import time
+from pathlib import Path
 from types import SimpleNamespace
+
+import pynvml
+import pytest
 
 from gearshift.runtime.backends import software
 
@@ -85,49 +92,31 @@ def rapl_zone(root, clock, folder, name, watts, range_uj=262_143_328_850):
     count()
 
 
-class Nvml:
-    """Two GPUs of 100 and 300 W behind the real binding's names and errors. CUDA sees only the second, as its GPU 0."""
+class NvmlState(ctypes.Structure):
+    """`state` in nvml_stub.c."""
 
-    def __init__(self, monkeypatch, clock):
-        import pynvml
+    _fields_ = (
+        *((name, ctypes.c_double) for name in ("now_s", "reset_s")),
+        *((name, ctypes.c_ulonglong) for name in ("throttle_reasons", "used_bytes")),
+        *((name, ctypes.c_int) for name in ("users", "processes", "init_status")),
+        ("unsupported", ctypes.c_char_p),
+        ("name", ctypes.c_char_p),
+    )
 
-        self.users, self.unsupported, self.reset_s = 0, set(), -1000.0
-        self.throttle_reasons, self.processes, self.used_bytes = 0, 1, 1 << 30
-        watts = {"0000:01:00.0": 100, "0000:41:00.0": 300}
-        answers = {
-            "HandleByPciBusId": lambda bus_id: bus_id,
-            "Name": lambda handle: f"GPU of {watts[handle]} W",
-            "TotalEnergyConsumption": lambda handle: round((clock.now_s - self.reset_s) * watts[handle] * 1000),
-            "PowerUsage": lambda handle: watts[handle] * 1000,
-            "Temperature": lambda handle, sensor: 71,
-            "ClockInfo": lambda handle, kind: {pynvml.NVML_CLOCK_SM: 1800, pynvml.NVML_CLOCK_MEM: 9500}[kind],
-            "CurrentClocksThrottleReasons": lambda handle: self.throttle_reasons,
-            "ComputeRunningProcesses": lambda handle: [SimpleNamespace(pid=1)] * self.processes,
-            "EnforcedPowerLimit": lambda handle: 350_000,
-            "MemoryInfo": lambda handle: SimpleNamespace(used=self.used_bytes),
-        }
 
-        def guarded(quantity):
-            def call(*arguments):
-                if not self.users:
-                    raise pynvml.NVMLError(pynvml.NVML_ERROR_UNINITIALIZED)
-                if quantity in self.unsupported:
-                    raise pynvml.NVMLError(pynvml.NVML_ERROR_NOT_SUPPORTED)
-                return answers[quantity](*arguments)
-
-            return call
-
-        for quantity in answers:
-            monkeypatch.setattr(pynvml, f"nvmlDeviceGet{quantity}", guarded(quantity))
-        monkeypatch.setattr(pynvml, "nvmlInit", lambda: setattr(self, "users", self.users + 1))
-        monkeypatch.setattr(pynvml, "nvmlShutdown", lambda: setattr(self, "users", self.users - 1))
-        monkeypatch.setattr(pynvml, "nvmlSystemGetDriverVersion", lambda: "580.65")
-        driver = SimpleNamespace(
-            cuInit=lambda flags: 0,
-            cuDeviceGet=lambda device, index: 101 if index else 0,
-            cuDeviceGetPCIBusId=lambda text, length, device: setattr(text, "value", b"0000:41:00.0") or 0,
-        )
-        monkeypatch.setattr(software, "load_driver", lambda: driver)
+def stub_nvml(monkeypatch, clock, folder, cuda=13):
+    """Put nvml_stub.c, as a driver for that CUDA, under the real nvidia-ml-py. Return its state, to be changed."""
+    if not shutil.which("gcc"):
+        pytest.skip("the stub of NVML's library needs gcc")
+    path, source = folder / "libnvidia-ml.so", Path(__file__).with_name("nvml_stub.c")
+    subprocess.run(["gcc", "-shared", "-fPIC", "-Wall", "-Werror", f"-DCUDA={cuda}", source, "-o", path], check=True)
+    library = ctypes.CDLL(str(path))
+    monkeypatch.setattr(pynvml, "nvmlLib", library)
+    monkeypatch.setattr(pynvml, "_nvmlGetFunctionPointer_cache", {})
+    monkeypatch.setattr(software, "load_driver", lambda: library)
+    state = NvmlState.in_dll(library, "state")
+    clock.on_tick.append(lambda: setattr(state, "now_s", clock.now_s))
+    return state
 
 
 class Jtop:

@@ -2,12 +2,13 @@ import os
 from contextlib import ExitStack
 
 import numpy as np
+import pynvml
 import pytest
 
 import gearshift
 from gearshift.bench.footprint import footprint_here
 from gearshift.bench.machine import Watch, describe_machine, open_gpu
-from tests.bench.machines import ORIN_NANO, jetson, write
+from tests.bench.machines import ORIN_NANO, jetson, stub_nvml, write
 
 
 def after_a_second(watch, clock):
@@ -58,8 +59,6 @@ def test_a_jetsons_heat_and_over_current_spoil_a_run_but_its_fan_does_not(root, 
 
 
 def test_a_gpus_heat_and_a_second_process_spoil_a_run_but_its_power_limit_does_not(nvml, clock):
-    import pynvml
-
     with ExitStack() as resources:
         gpu = open_gpu("tensorrt:0", resources)
         facts, watch = describe_machine(gpu), Watch(gpu)
@@ -73,9 +72,25 @@ def test_a_gpus_heat_and_a_second_process_spoil_a_run_but_its_power_limit_does_n
             (71, 71),
         )
         nvml.throttle_reasons, nvml.processes = pynvml.nvmlClocksThrottleReasonSwThermalSlowdown, 2
-        nvml.unsupported = {"Temperature"}
+        nvml.unsupported = b"TemperatureV Temperature"
         heat, company = after_a_second(watch, clock).spoiled_by
     assert "the GPU's heat in 1 of 2" in heat and "Another process" in company
+
+
+@pytest.mark.parametrize("cuda", [11, 13, 14])
+def test_heat_is_read_from_drivers_with_only_the_old_calls_or_only_the_new(monkeypatch, clock, root, tmp_path, cuda):
+    if cuda == 14 and not hasattr(pynvml, "nvmlDeviceGetTemperatureV"):
+        pytest.skip("this nvidia-ml-py is older than the calls that CUDA 14 keeps")
+    stub_nvml(monkeypatch, clock, tmp_path, cuda).throttle_reasons = pynvml.nvmlClocksThrottleReasonHwThermalSlowdown
+    with ExitStack() as resources:
+        conditions = after_a_second(Watch(open_gpu("cuda", resources)), clock)
+    assert (conditions.ranges["GPU temperature, °C"], conditions.throttling) == ((71, 71), {"the GPU's heat": 1})
+
+
+def test_thors_gpu_clock_is_not_its_video_codecs(root, clock):
+    write(root, "sys/class/devfreq/gpu-gpc-0/cur_freq", 315_000_000)
+    write(root, "sys/class/devfreq/gpu-nvd-0/cur_freq", 1_692_000_000)
+    assert after_a_second(Watch(None), clock).ranges == {"GPU clock, MHz": (315, 315)}
 
 
 def test_a_jetsons_power_mode_is_recorded(root, monkeypatch, tmp_path):

@@ -32,6 +32,7 @@ def close_files(monkeypatch, ending):
         (ORIN_NANO, None, 5, "VDD_IN from"),
         (AGX_ORIN, None, 4 + 2 + 3, "VDD_GPU_SOC + VDD_CPU_CV + VIN_SYS_5V0 from"),
         (THOR, 27_500_000, 27.5, "(VIN from"),
+        (THOR, None, 10 + 6 + 5, "without its carrier board (VDD_GPU + VDD_CPU_SOC_MSS + VIN_SYS_5V0 from"),
     ],
 )
 @pytest.mark.parametrize("device", ["cpu", "tensorrt"])
@@ -49,7 +50,7 @@ def test_a_container_without_the_release_file_is_known_by_its_rails(root, clock)
     assert find_meter("cpu").idle().watts == pytest.approx(5)
 
 
-@pytest.mark.parametrize("monitors", [THOR, AGX_ORIN[1:], [{"VDD_IN": (5000, 0)}], []])
+@pytest.mark.parametrize("monitors", [[dict(list(THOR[0].items())[:2])], AGX_ORIN[1:], [{"VDD_IN": (5000, 0)}], []])
 def test_part_of_a_board_is_never_passed_off_as_the_whole(root, clock, monkeypatch, monitors):
     monkeypatch.setitem(sys.modules, "jtop", None)
     jetson(root, monitors)
@@ -111,9 +112,9 @@ def test_rapl_that_is_absent_still_or_closed_is_no_meter(root, clock, monkeypatc
         find_meter("cpu")
 
 
-@pytest.mark.parametrize(("unsupported", "method"), [((), "counter"), (["TotalEnergyConsumption"], "integrated power")])
+@pytest.mark.parametrize(("unsupported", "method"), [(b"", "counter"), (b"TotalEnergyConsumption", "integrated power")])
 def test_nvml_meters_the_gpu_that_cuda_means(nvml, unsupported, method):
-    nvml.unsupported = set(unsupported)
+    nvml.unsupported = unsupported
     with find_meter("tensorrt:0") as meter:
         assert meter.idle(10).joules == pytest.approx(3000)
     assert meter.description == f"the GPU of 300 W at 0000:41:00.0 (NVML, {method})"
@@ -129,10 +130,22 @@ def test_the_cpu_is_added_to_the_gpu_but_neither_stands_in_for_the_other(nvml, r
         assert meter.idle().watts == pytest.approx(320, rel=1e-4) and not meter.caveat
     with pytest.raises(MeterError, match="CUDA has no GPU 1"):
         find_meter("cuda:1")
-    nvml.unsupported = {"TotalEnergyConsumption", "PowerUsage"}
+    nvml.unsupported = b"TotalEnergyConsumption PowerUsage"
     with pytest.raises(MeterError, match="Not Supported"):
         find_meter("cuda")
     assert nvml.users == 0
+
+
+def test_a_gpu_whose_name_is_not_text_is_still_metered(nvml):
+    nvml.name = b"\xf8\x95"
+    with find_meter("tensorrt") as meter:
+        assert meter.idle().watts == pytest.approx(300) and meter.description.startswith("the GPU at 0000:41:00.0")
+
+
+def test_a_driver_that_was_updated_under_its_kernel_module_is_no_meter(nvml):
+    nvml.init_status = 18  # NVML_ERROR_LIB_RM_VERSION_MISMATCH
+    with pytest.raises(MeterError, match=r"nvmlInit failed: .*version mismatch.*nvidia-smi"):
+        find_meter("tensorrt")
 
 
 def test_the_real_binding_without_a_driver_is_no_meter(root):

@@ -14,7 +14,8 @@ from gearshift.runtime.support.system_files import matching, text_of
 TOTALS = {
     ("VDD_IN",): "the whole module",  # Orin Nano and NX
     ("VDD_GPU_SOC", "VDD_CPU_CV", "VIN_SYS_5V0"): "the whole module",  # AGX Orin
-    ("VIN",): "the module and its carrier board",  # Thor; last, as a robot may have such a monitor on its battery
+    ("VIN",): "the module and its carrier board",  # Thor; after those, as a robot's battery may have such a monitor
+    ("VDD_GPU", "VDD_CPU_SOC_MSS", "VIN_SYS_5V0"): "the module without its carrier board",  # Thor on another carrier
 }
 JTOP_PERIOD_S = 0.2
 

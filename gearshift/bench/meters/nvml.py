@@ -7,6 +7,9 @@ from typing import Any
 from gearshift.bench.meters.sensor import MeterError, Sensor, proven
 from gearshift.runtime.backends import software
 
+OLDER_NAMES = {"TemperatureV": "Temperature", "CurrentClocksEventReasons": "CurrentClocksThrottleReasons"}
+"""The calls that go in CUDA 14. Older drivers and bindings have no others."""
+
 
 class NvmlGpu:
     """The GPU that CUDA calls `cuda_index`. NVML counts differently, so it is found by its address on the bus."""
@@ -21,12 +24,13 @@ class NvmlGpu:
         resources.callback(self.call, "nvmlShutdown")
         self.bus_id = _bus_id(cuda_index)
         self._handle = self.call("nvmlDeviceGetHandleByPciBusId", self.bus_id)
+        self.name: str = self.get_or_none("Name") or "GPU"
 
     def call(self, function: str, *arguments: object) -> Any:
         """Call one of NVML's functions."""
         try:
             return getattr(self._nvml, function)(*arguments)
-        except self._nvml.NVMLError as error:
+        except (self._nvml.NVMLError, UnicodeDecodeError) as error:  # under WSL, some drivers' names are not text
             raise MeterError(f"{function} failed: {error}. Check nvidia-smi.") from error
 
     def get(self, quantity: str, *arguments: object) -> Any:
@@ -37,11 +41,11 @@ class NvmlGpu:
         """Like `get`, for what not every GPU, driver or binding has."""
         with suppress(MeterError, AttributeError):
             return self.get(quantity, *arguments)
-        return None
+        return self.get_or_none(OLDER_NAMES[quantity], *arguments) if quantity in OLDER_NAMES else None
 
     def sensor(self) -> Sensor:
         """Return the GPU's energy counter or, where there is none that works, its power."""
-        covers = f"the {self.get('Name')} at {self.bus_id}"
+        covers = f"the {self.name} at {self.bus_id}"
         with suppress(MeterError):
             return proven(Sensor("NVML", covers, "counter", self._joules, sees_host=False))
         return proven(Sensor("NVML", covers, "integrated power", self._watts, sees_host=False))

@@ -1,4 +1,4 @@
-"""Which of NVIDIA's packages suit a machine, and the commands that install them. All such advice comes from here.
+"""Which packages suit a machine, and the commands that install them. All such advice comes from here.
 
 It imports only the standard library, so that `make test-gpu` can ask it before anything is installed.
 """
@@ -20,6 +20,11 @@ FAMILIES: dict[Part, str] = {
     "onnxruntime": r"onnxruntime(-gpu)?",
 }
 """Pip's packages that put their files in the same place as a part's."""
+
+OPENCV_FAMILY = r"opencv-(contrib-)?python(-headless)?"
+OPENCV_VERSIONS = ">=4.8"
+DESKTOP_LIBRARIES = r"lib(GL|glib|gthread|xcb|X11)[\w.-]*\.so"
+"""What pip's OpenCV with windows loads from the system, and servers and containers lack."""
 
 PASCAL, VOLTA, TURING, BLACKWELL = (6, 0), (7, 0), (7, 5), (10, 0)  # compute capabilities
 JETPACK_6_1_CUDA = (12, 6)
@@ -117,6 +122,21 @@ class Platform:
         # The extras came with 1.21, and 1.27 went over to CUDA 13. cuDNN 9.11 dropped Pascal and Volta.
         provider = "onnxruntime-gpu[cuda,cudnn]>=1.21" + (",<1.27" if self.cuda_major == 12 else "")
         return [provider, "nvidia-cudnn-cu12<9.11"] if self.capability < TURING else [provider]
+
+
+def opencv_remedy(cause: str, installed: Collection[str], *, jetson: bool) -> str:
+    """Return how to mend an OpenCV that is absent, too old or cannot be loaded, given what is wrong with it."""
+    present = sorted(name for name in installed if re.fullmatch(OPENCV_FAMILY, name))
+    if re.search(DESKTOP_LIBRARIES, cause):
+        remedy = "This build is made for a desktop. Run: sudo apt install libgl1 libglib2.0-0"
+        swap = _swap_command(present, [f"opencv-python-headless{OPENCV_VERSIONS}"])
+        return (
+            f"{remedy}\nOr use the build without windows, with which only --show is lost: {swap}" if present else remedy
+        )
+    if jetson:
+        return f"{BOARDS_OWN_REMEDY}\nThe board's OpenCV needs NumPy 1: pip install {_quoted([JETSON_NUMPY])}"
+    wanted = [f"{present[-1] if present else 'opencv-python'}{OPENCV_VERSIONS}"]
+    return f"Run: {_swap_command(present, wanted)}" if present else f"Run: pip install {_quoted(wanted)}"
 
 
 def members(part: Part, installed: Collection[str]) -> list[str]:

@@ -1,4 +1,4 @@
-"""Finding the NVIDIA driver, CuPy and TensorRT, with the remedy for each that is missing.
+"""Finding OpenCV, the NVIDIA driver, CuPy and TensorRT, with the remedy for each that is missing.
 
 It imports only the standard library, so that `make test-gpu` can ask it before anything is installed.
 """
@@ -12,11 +12,15 @@ from contextlib import suppress
 from importlib import metadata
 from typing import Any
 
-from gearshift.runtime.backends.advice import JETPACK_6_1_CUDA, Part, Platform, Version, dotted
+from gearshift.runtime.backends.advice import JETPACK_6_1_CUDA, Part, Platform, Version, dotted, opencv_remedy
 from gearshift.runtime.support.errors import DeviceError
 from gearshift.runtime.support.system_files import matching, text_of
 
 JETSON_ONLY_RAILS = {"VDD_CPU_SOC_MSS", "VDD_CPU_GPU_CV", "VDD_GPU_SOC"}
+FORKED_GPU = (
+    "A GPU that was opened before a fork cannot be used in the child. Make the tracker or detector after the fork, "
+    "or start worker processes with spawn."
+)
 
 _STUB_LIBRARY, _NO_DEVICE = 34, 100  # the driver's answers that mean no GPU, rather than a broken one
 _CAPABILITY_MAJOR, _CAPABILITY_MINOR = 75, 76  # of CUdevice_attribute
@@ -41,6 +45,15 @@ def installed_packages() -> dict[str, str]:
         if name := package.metadata["Name"]:
             packages.setdefault(re.sub(r"[-_.]+", "-", name).lower(), package.version)
     return packages
+
+
+def require_opencv() -> None:
+    """Import OpenCV, or raise an `ImportError` that says how to get one that loads."""
+    try:
+        importlib.import_module("cv2")
+    except ImportError as error:
+        advice = opencv_remedy(str(error), installed_packages(), jetson=is_jetson())
+        raise ImportError(f"Gearshift cannot load OpenCV: {one_line(error)}.\n{advice}", name="cv2") from None
 
 
 def has_tensorrt() -> bool:
@@ -72,7 +85,7 @@ def gpu_name(index: int) -> str:
     """Return a GPU's model, refusing one that is not there."""
     name = ctypes.create_string_buffer(256)
     _ask_gpu(index, "cuDeviceGetName", name, len(name))
-    return name.value.decode()
+    return name.value.decode(errors="replace")
 
 
 def gpu_capability(index: int) -> Version:

@@ -4,11 +4,12 @@ import ctypes
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from typing import Any
 
 import numpy as np
 
 from gearshift.runtime.backends import software
-from gearshift.runtime.backends.software import one_line, remedy
+from gearshift.runtime.backends.software import FORKED_GPU, one_line, remedy
 from gearshift.runtime.support.errors import BundleError, DeviceError
 
 MAX_DEFAULT_THREADS = 8
@@ -22,15 +23,28 @@ def default_threads() -> int:
 
 
 class OnnxGraph:
-    """One graph on the CPU, or on the GPU `cuda_index`."""
+    """One graph on the CPU, or on the GPU `cuda_index`. In a forked child it is loaded again when it is first used."""
 
     def __init__(self, name: str, data: bytes, *, threads: int | None = None, cuda_index: int | None = None) -> None:
+        self.name, self._data, self._threads, self._cuda_index = name, data, threads, cuda_index
+        self._driver = None if cuda_index is None else software.load_driver()
+        self._sessions = {os.getpid(): self._load()}  # by the process that made each
+
+    @property
+    def session(self) -> Any:
+        """This process's own session. A parent's has lost its threads, and may have been forked with a lock held."""
+        if (process := os.getpid()) not in self._sessions:
+            if self._cuda_index is not None:
+                raise DeviceError(FORKED_GPU)
+            self._sessions[process] = self._load()
+        return self._sessions[process]
+
+    def _load(self) -> Any:
         import onnxruntime as ort
 
-        self.name, self._cuda_index = name, cuda_index
-        self._driver = None if cuda_index is None else software.load_driver()
+        name, cuda_index = self.name, self._cuda_index
         options = ort.SessionOptions()
-        options.intra_op_num_threads = threads or default_threads()
+        options.intra_op_num_threads = self._threads or default_threads()
         options.log_severity_level = 4  # failures reach us as exceptions
         # An idle tier's threads must not spin: they would starve the active tier and burn the battery.
         options.add_session_config_entry("session.force_spinning_stop", "1")
@@ -41,7 +55,7 @@ class OnnxGraph:
             providers.insert(0, (CUDA_PROVIDER, {"device_id": cuda_index}))
         try:
             with self._keeping_context():
-                self.session = ort.InferenceSession(data, options, providers=providers, enable_fallback=False)
+                session = ort.InferenceSession(self._data, options, providers=providers, enable_fallback=False)
         except Exception as error:  # ONNX Runtime's exceptions share no base
             if cuda_index is not None:
                 raise DeviceError(
@@ -49,25 +63,31 @@ class OnnxGraph:
                     f"installation may not suit it. {remedy('onnxruntime-gpu', cuda_index)}"
                 ) from error
             raise BundleError(f"ONNX Runtime cannot load {name}: {error}. Export it again.") from error
-        self.session.disable_fallback()  # older versions ignore the argument above
-        if cuda_index is not None and CUDA_PROVIDER not in self.session.get_providers():
+        session.disable_fallback()  # older versions ignore the argument above
+        if cuda_index is not None and CUDA_PROVIDER not in session.get_providers():
             raise DeviceError(
                 f"ONNX Runtime {ort.__version__} could not start CUDA on GPU {cuda_index}: it needs a CUDA and a cuDNN "
                 f"that suit it and the driver. {remedy('onnxruntime-gpu', cuda_index)}"
             )
+        return session
 
     def run(self, outputs: Sequence[str] | None, inputs: Mapping[str, np.ndarray]) -> list[np.ndarray]:
         """Return the named outputs, or all."""
+        session = self.session
         try:
             with self._keeping_context():
-                return self.session.run(outputs, inputs)
+                return session.run(outputs, inputs)
         except Exception as error:
             raise DeviceError(f"Running {self.name} failed: {error}. Check the device and the bundle.") from error
 
     def __del__(self) -> None:
-        if hasattr(self, "session"):
+        sessions = getattr(self, "_sessions", {})
+        for process in sessions.keys() - {os.getpid()}:
+            # Never freed: a session joins its threads as it goes, and those of a parent's would never end here.
+            ctypes.pythonapi.Py_IncRef(ctypes.py_object(sessions[process]))
+        if os.getpid() in sessions:
             with self._keeping_context():
-                del self.session
+                sessions.clear()
 
     @contextmanager
     def _keeping_context(self) -> Iterator[None]:
