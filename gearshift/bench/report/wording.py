@@ -5,9 +5,8 @@ from dataclasses import dataclass
 
 from gearshift.bench.results import Comparison, EnergyUse, Latency, PolicyResult, Results
 from gearshift.evaluation.intervals import Estimate
+from gearshift.evaluation.standings import NOT_MEASURED, figure
 from gearshift.runtime.support.stopwatch import STAGES
-
-NOT_MEASURED = "not measured"
 
 
 @dataclass(frozen=True)
@@ -18,13 +17,6 @@ class ReportTable:
     headings: list[str]
     rows: list[list[str]]
     note: str = ""
-
-
-def figure(value: float) -> str:
-    """Return three significant digits, without an exponent."""
-    if not math.isfinite(value):
-        return NOT_MEASURED
-    return f"{value:.{min(max(2 - math.floor(math.log10(abs(value))), 0), 5) if value else 0}f}"
 
 
 def with_interval(estimate: Estimate | None, form: str = ".2f") -> str:

@@ -1,0 +1,53 @@
+"""The few rows and the words in which `calibrate` and `bench` both give their verdicts."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+CHOSEN, PLAIN, EVERY_FRAME = "chosen", "plain network", "with memory"
+BEST_TIER, BEST_SCHEDULE = "best fixed tier", "best schedule"
+"""The roles. `PLAIN` is the strongest tier's own boxes on every frame. `EVERY_FRAME` is the policy `strongest`, which
+adds the memory of objects to them, and from which a tolerance is counted."""
+NOT_MEASURED = "not measured"
+
+
+@dataclass(frozen=True)
+class Standing:
+    """One way of running a bundle, on the frames that were judged."""
+
+    role: str
+    name: str
+    mean_ms: float
+    p99_ms: float
+    scores: Mapping[str, float]
+    """Out of 100, by name: those that the tolerance holds for."""
+
+
+def standings_table(standings: Sequence[Standing]) -> tuple[list[str], list[list[str]]]:
+    """Return the headings and the rows, of which the first two columns are text."""
+    rows = [
+        [each.role, each.name, figure(each.mean_ms), figure(each.p99_ms), *map("{:.1f}".format, each.scores.values())]
+        for each in standings
+    ]
+    return ["", "policy", "mean ms", "p99 ms", *standings[0].scores], rows
+
+
+def trade_in_words(ours: Standing, strongest: Standing) -> str:
+    """Say what is saved and lost, as in "takes 9 ms a frame, 70% less than ..., and loses 0.4 points of F1"."""
+    saved = 1 - ours.mean_ms / strongest.mean_ms
+    time = f"{abs(saved):.0%} {'less' if saved > 0 else 'more'} than" if abs(saved) >= 0.005 else "the same as"
+    gains = {metric: round(score - strongest.scores[metric], 1) for metric, score in ours.scores.items()}
+    changes = [
+        f"{'gains' if gain > 0 else 'loses'} {abs(gain):.1f} points of {metric}" if gain else f"loses no {metric}"
+        for metric, gain in gains.items()
+    ]
+    return (
+        f"takes {figure(ours.mean_ms)} ms a frame, {time} the strongest tier on every frame; it {' and '.join(changes)}"
+    )
+
+
+def figure(value: float) -> str:
+    """Return three significant digits, without an exponent."""
+    if not math.isfinite(value):
+        return NOT_MEASURED
+    return f"{value:.{min(max(2 - math.floor(math.log10(abs(value))), 0), 5) if value else 0}f}"
