@@ -8,6 +8,7 @@ from pathlib import Path
 
 from gearshift.footage.folders import entries
 from gearshift.footage.labels.files import read_object_labels, read_target_labels
+from gearshift.footage.labels.fit import require_labels_fit
 from gearshift.footage.labels.kinds import ObjectLabels, TargetLabels
 from gearshift.footage.sources.images import images_of
 from gearshift.footage.sources.opening import open_source
@@ -52,12 +53,17 @@ class Clip:
                 yield TimedFrame(frame.pixels, frame.timestamp_s, index)
 
     def labels(self) -> TargetLabels | ObjectLabels | None:
-        """Read the labels, so that row 0 belongs to the first of `frames()`."""
+        """Read the labels, so that row 0 belongs to the first of `frames()`. Refuse those of other footage."""
         if self.label_file is None:
             return None
         read = read_object_labels if self.label_file.many_objects else read_target_labels
         start = self.start - self.label_file.first_frame
-        return read(self.label_file.path, self.label_file.frame_count).cut(start, start + self.frame_count)
+        (first,) = replace(self, start=self.label_file.first_frame, frame_count=1).frames()
+        height, width = first.pixels.shape[:2]
+        labels = read(self.label_file.path, self.label_file.frame_count, (width, height))
+        used = range(start, start + self.frame_count)
+        require_labels_fit(self.label_file.path, labels, (width, height), used)
+        return labels.cut(used.start, used.stop)
 
     def cut(self, start: int, stop: int | None = None) -> Clip:
         """Return part of this clip, chosen as in a slice."""

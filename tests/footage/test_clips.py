@@ -81,7 +81,7 @@ def test_otb_with_two_targets_and_with_spare_images(tmp_path):
     write_images(tmp_path / "Jogging/img")
     for number, text in enumerate([box_rows(3), box_rows(3).replace(",", "\t"), ""], 1):
         write_text(tmp_path / f"Jogging/groundtruth_rect.{number}.txt", text)
-    write_images(tmp_path / "David/img", 770)
+    write_images(tmp_path / "David/img", 770, size_wh=(512, 64))
     write_text(tmp_path / "David/groundtruth_rect.txt", box_rows(471))
     david, *jogging = find_clips(tmp_path)
     assert [clip.name for clip in jogging] == ["Jogging.1", "Jogging.2"]

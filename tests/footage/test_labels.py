@@ -70,6 +70,7 @@ def test_saved_forms_read_like_clean_files(tmp_path, form):
         "1,10.5,20,30,40\n2,0,0,0,0\n3,-1,21.25,31,41",
         "[10.5, 20, 30, 40]\n[-1, -1, -1, -1]\n[-1, 21.25, 31, 41]",
         "10,5 20 30 40\n0 0 0 0\n-1 21,25 31 41",
+        "x,y,w,h,visible\n10.5,20,30,40,1\n10.5,20,30,40,0\n-1,21.25,31,41,1",
         "1.05e+01,20,30,40\n0\t0\t0\t0\n-1 21.25 31 41",
     ],
 )
@@ -119,10 +120,62 @@ def test_what_cannot_be_read_safely_is_refused_with_its_cause(tmp_path, read, te
         read(write_text(tmp_path / "labels.txt", text), 3)
 
 
-def test_utf16_is_named_as_the_cause(tmp_path):
-    (tmp_path / "gt.txt").write_text(OBJECTS, encoding="utf-16")
-    with pytest.raises(FootageError, match="UTF-8"):
-        read_object_labels(tmp_path / "gt.txt")
+@pytest.mark.parametrize("encoding", ["utf-16", "cp1252"])
+def test_the_encodings_of_windows(tmp_path, encoding):
+    (tmp_path / "gt.txt").write_text("Caf\xe9\n" + OBJECTS, encoding=encoding)
+    check_objects(tmp_path / "gt.txt")
+
+
+@pytest.mark.parametrize(
+    "headings",
+    ["x0,y0,x1,y1", "min_x,min_y,max_x,max_y", "bbox_x1,bbox_y1,bbox_x2,bbox_y2", "l,t,r,b", "# x1 y1 x2 y2"],
+)
+def test_corners_under_any_usual_headings(tmp_path, headings):
+    check_target(write_text(tmp_path / "gt.txt", f"{headings}\n10.5,20,40.5,60\n,,,\n-1,21.25,30,62.25"))
+
+
+def test_the_headings_that_numpy_writes(tmp_path):
+    np.savetxt(tmp_path / "gt.txt", [[10.5, 20, 30, 40], [np.nan] * 4, [-1, 21.25, 31, 41]], header="x y w h")
+    check_target(tmp_path / "gt.txt")
+
+
+@pytest.mark.parametrize(
+    ("heading", "values", "listed"),
+    [("class", "2 1", "car\nperson"), ("class", "1 0", "car\nperson"), ("label", "Person car", ""), ("cls", "1 3", "")],
+)
+def test_people_count_however_a_tool_numbers_its_classes(tmp_path, heading, values, listed):
+    person, car = values.split()
+    if listed:
+        write_text(tmp_path / "labels.txt", listed)
+    text = f"frame,id,x,y,w,h,{heading}\n1,4,0,0,9,9,{car}\n1,5,10,10,9,9,{person}\n"
+    (frame,) = read_object_labels(write_text(tmp_path / "gt.txt", text))
+    assert (frame.track_id.tolist(), len(frame.ignored_xyxy), len(frame.uncounted_xyxy)) == ([5], 0, 1)
+
+
+def walking(row):
+    return "".join(row.format(n=n, x=10 + 7 * n, right=40 + 7 * n) + "\n" for n in range(1, 13))
+
+
+@pytest.mark.parametrize(
+    ("read", "text", "message"),
+    [
+        (read_target_labels, "links,oben,rechts,unten\n" + walking("{x},5,9,9"), "line 1: the headings 'links"),
+        (read_target_labels, "# xa ya xb_x y_b x y\n" + walking("{x} 5 9 9"), "line 1: the headings"),
+        (read_target_labels, "x,y,x,y\n" + walking("{x},5,9,9"), "line 1: the headings"),
+        (read_target_labels, "x1,x2,x3,x4,y1,y2,y3,y4\n" + walking("1,9,9,1,1,1,9,9"), "line 1: the headings"),
+        (read_target_labels, "bbox_cx,bbox_cy,bbox_w,bbox_h\n" + walking("{x},5,9,9"), "centres"),
+        (read_target_labels, walking("{x},5,{right},60"), "two corners"),
+        (read_object_labels, walking("{n},1,{x},5,{right},60"), "two corners"),
+        (read_object_labels, walking("{n},{x},5,30,60,87"), "second is not an id"),
+        (read_object_labels, walking("{n},8,5,30,60,0.9"), "sixth is not a height"),
+        (read_object_labels, walking("{n},8,2,{x},5,30,60"), "seventh is not a flag"),
+        (read_object_labels, walking("{n},8,{x},5,30,60,1,{n},0,0"), "eighth may be a class"),
+        (read_object_labels, "1,1,5,5,9,9,1,0,1\n1,2,5,5,9,9,1,1,1", "classes from 0"),
+    ],
+)
+def test_columns_are_never_guessed(tmp_path, read, text, message):
+    with pytest.raises(FootageError, match=message):
+        read(write_text(tmp_path / "gt.txt", text))
 
 
 def test_a_huge_file_is_refused_unread(tmp_path):

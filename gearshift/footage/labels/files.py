@@ -9,6 +9,7 @@ from pathlib import Path, PureWindowsPath
 import numpy as np
 
 from gearshift.footage.folders import by_lower_name
+from gearshift.footage.labels.classes import IGNORED_CLASSES, IGNORED_CLASSES_MOT20, PEDESTRIAN, motchallenge_classes
 from gearshift.footage.labels.kinds import FrameLabels, ObjectLabels, TargetLabels
 from gearshift.footage.labels.tables import Table, read_table, read_text
 from gearshift.runtime.images.boxes import xywh_to_xyxy
@@ -18,9 +19,7 @@ log = logging.getLogger(__name__)
 
 MAX_FRAME_NUMBER = 1_000_000
 MAX_MAGNITUDE = 1e9  # of any coordinate or id
-PEDESTRIAN = 1
-IGNORED_CLASSES = (2, 7, 8, 12)  # rider, static person, distractor, reflection
-IGNORED_CLASSES_MOT20 = (*IGNORED_CLASSES, 6)  # and prams and the like
+MIN_TELLING_ROWS = 10  # for a pattern in unheaded columns to be no accident
 
 ABSENCE_FILES = ("absence.label", "full_occlusion.txt", "out_of_view.txt")  # GOT-10k; LaSOT's two
 _COVER_LEVELS = 8  # of GOT-10k's cover.label
@@ -43,8 +42,13 @@ def holds_many_objects(table: Table) -> bool:
     return table.values.shape[1] > 5
 
 
-def read_target_labels(path: str | Path, frame_count: int | None = None) -> TargetLabels:
-    """Read x,y,w,h or a polygon's four corners for each frame, and any absence files in the same folder."""
+def read_target_labels(
+    path: str | Path, frame_count: int | None = None, size_wh: tuple[int, int] | None = None
+) -> TargetLabels:
+    """Read x,y,w,h or a polygon's four corners for each frame, and any absence files in the same folder.
+
+    The footage's `frame_count` and `size_wh` serve to refuse a file that means something else.
+    """
     table = _read_bounded(Path(path))
     xywh = _target_boxes(table)
     blank = np.isnan(table.values).all(axis=1)
@@ -56,7 +60,9 @@ def read_target_labels(path: str | Path, frame_count: int | None = None) -> Targ
             "nan,nan,nan,nan where the target is absent."
         )
     xywh[~(xywh[:, 2:] > 0).all(axis=1)] = np.nan
-    _refuse_fractions(table, xywh)
+    _refuse_other_numbers(table, xywh, size_wh)
+    hidden = _flagged_out(table.named, len(table.values)) | (table.named.get("visibility", 1) == 0)
+    xywh[hidden[: len(xywh)]] = np.nan
     beside = by_lower_name(table.path.parent) if table.path.stem.lower() == "groundtruth" else {}
     for name in beside.keys() & ABSENCE_FILES:
         xywh[_read_levels(beside[name], len(xywh), 1) == 1] = np.nan
@@ -67,7 +73,9 @@ def read_target_labels(path: str | Path, frame_count: int | None = None) -> Targ
     return TargetLabels(xywh, visibility)
 
 
-def read_object_labels(path: str | Path, frame_count: int | None = None) -> ObjectLabels:
+def read_object_labels(
+    path: str | Path, frame_count: int | None = None, size_wh: tuple[int, int] | None = None
+) -> ObjectLabels:
     """Read MOTChallenge's gt.txt: frame, id, x, y, w, h, flag, and class and visibility unless it has ten columns."""
     table = _read_bounded(Path(path))
     columns, xywh = _object_columns(table)
@@ -78,12 +86,14 @@ def read_object_labels(path: str | Path, frame_count: int | None = None) -> Obje
     table.refuse(frame > MAX_FRAME_NUMBER, f"the frame is past the limit of {MAX_FRAME_NUMBER:,}. Split the sequence.")
     if frame_count is not None:
         table.refuse(frame > frame_count, f"the footage has only {frame_count} frames. Are these its labels?")
-    _refuse_fractions(table, xywh)
+    if not table.places:
+        _refuse_other_columns(table, used)
+    _refuse_other_numbers(table, xywh, size_wh)
 
     unknown = np.full(len(frame), np.nan)
-    kind, visibility = columns.get("class", unknown), columns.get("visibility", unknown)
+    kind, visibility = motchallenge_classes(table, columns.get("class", unknown)), columns.get("visibility", unknown)
     real = (xywh[:, 2:] > 0).all(axis=1)
-    counted = real & ((kind == PEDESTRIAN) | ~(kind >= 0)) & (columns.get("flag", unknown) != 0)
+    counted = real & ((kind == PEDESTRIAN) | ~(kind >= 0)) & ~_flagged_out(columns, len(frame))
     if not counted.any():
         raise FootageError(f"{path} holds no box that counts: those have class 1, and a flag other than 0 before it.")
     is_mot20 = table.path.absolute().parent.parent.name.upper().startswith("MOT20")
@@ -116,7 +126,7 @@ def read_stills(folder: str | Path) -> list[Still]:
     xywh = _padded(table, 5)[:, 1:5] if xywh is None else xywh
     used = np.array([bool(name) for name in table.texts]) | ~np.isnan(xywh).all(axis=1)
     table.refuse(used & np.isnan(xywh).any(axis=1), "a row needs file, x, y, w and h.")
-    _refuse_fractions(table, xywh)
+    _refuse_other_numbers(table, xywh)
     rows_of: dict[Path, list[int]] = {}
     for row in np.flatnonzero((xywh[:, 2:] > 0).all(axis=1)).tolist():
         name = PureWindowsPath(table.texts[row]).as_posix()
@@ -142,11 +152,15 @@ def _padded(table: Table, columns: int) -> np.ndarray:
 def _named_boxes(table: Table) -> np.ndarray | None:
     """Return x,y,w,h if the headings say where they are."""
     named = table.named
-    if "centre" in named:
+    if "centre" in named and "x" not in named:
         raise FootageError(f"{table.path} gives the boxes' centres. Give left, top, width and height.")
     if named.keys() >= {"x", "y", "right", "bottom"} and "polygon" not in named:  # w and h may be the image's
         return np.stack([named["x"], named["y"], named["right"] - named["x"], named["bottom"] - named["y"]], axis=1)
-    return np.stack([named[name] for name in "xywh"], axis=1) if named.keys() >= set("xywh") else None
+    if named.keys() >= set("xywh"):
+        return np.stack([named[name] for name in "xywh"], axis=1)
+    if table.places and "polygon" not in table.places:
+        raise FootageError(f"{table.path} has headings for a box, but its rows do not fill those columns.")
+    return None
 
 
 def _target_boxes(table: Table) -> np.ndarray:
@@ -196,9 +210,46 @@ def _object_columns(table: Table) -> tuple[dict[str, np.ndarray], np.ndarray]:
     return {name: values[:, place] for name, place in places.items()}, values[:, 2:6]
 
 
-def _refuse_fractions(table: Table, xywh: np.ndarray) -> None:
+def _flagged_out(columns: dict[str, np.ndarray], rows: int) -> np.ndarray:
+    return (columns.get("flag", np.ones(rows)) == 0) | (columns.get("absent", np.zeros(rows)) > 0)
+
+
+def _refuse_other_columns(table: Table, used: np.ndarray) -> None:
+    """Refuse rows without headings that cannot be MOTChallenge's, such as frame,x,y,w,h,confidence."""
+    values = _padded(table, 10)[used]
+    frame, track_id, flag, last_three = values[:, 0], values[:, 1], values[:, 6], values[:, 7:10]
+    step = np.unique(frame, return_inverse=True)[1]
+    goes_on = np.isin(track_id + 1j * (step + 1), track_id + 1j * step)[step < step.max()]
+    signs = {
+        "the second is not an id": (track_id % 1 != 0).any()
+        or (len(goes_on) >= MIN_TELLING_ROWS and goes_on.mean() < 0.5),
+        "the sixth is not a height": values[:, 5].max() <= 1 < values[:, 2:5].max(),
+        "the seventh is not a flag": (flag > 1).any(),
+        "the eighth may be a class": (last_three % 1 == 0).all() and np.ptp(last_three[:, 0]) > 0,
+    }
+    if sign := next((sign for sign, seen in signs.items() if seen), None):
+        raise FootageError(
+            f"{table.path} has no headings, and its columns are not MOTChallenge's frame,id,x,y,w,h,flag: {sign}. "
+            "Add a line that names them, such as frame,x,y,w,h,conf."
+        )
+
+
+def _refuse_other_numbers(table: Table, xywh: np.ndarray, size_wh: tuple[int, int] | None = None) -> None:
+    """Refuse boxes that are fractions of the picture, or corners without headings that say so."""
     if 0 < np.nan_to_num(xywh).max() <= 1:
         raise FootageError(f"{table.path} holds fractions of the picture's size. Give boxes in pixels.")
+    start, size = np.hsplit(xywh[(xywh[:, 2:] > 0).all(axis=1)], 2)
+    if table.places or len(start) < MIN_TELLING_ROWS or not (size > start).all():
+        return
+    # A far corner goes wherever the near one does, which a size has no reason to. Taken for one, it leaves the picture.
+    as_corners, as_given = np.var(size - start, axis=0).sum(), np.var(size, axis=0).sum()
+    overflows = size_wh is not None and (start + size > np.multiply(size_wh, 1.05)).any(axis=1).mean() > 0.25
+    travels = (np.ptp(start, axis=0) > (size - start).mean(axis=0) / 4).any()
+    if (travels and as_corners < as_given / 2) or (overflows and as_given > 0):
+        raise FootageError(
+            f"{table.path} has no headings, and its boxes look like two corners, not x,y,w,h. Add a line that names "
+            "the columns, with x1,y1,x2,y2 or x,y,w,h for the box."
+        )
 
 
 def _read_levels(path: Path, count: int, highest: int) -> np.ndarray:

@@ -2,15 +2,18 @@
 
 import csv
 import io
+import json
 import math
 import re
 from array import array
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
 
+from gearshift.footage.labels.headings import cells_of_heading, looks_like_headings, places_of
 from gearshift.runtime.support.errors import FootageError
 
 MAX_LABEL_BYTES = 128 * 2**20
@@ -22,25 +25,6 @@ _NO_VALUE = frozenset(["", "-", "na", "n/a", "#n/a", "none", "null"])
 _NUMBER_CELL = re.compile(r"(?:^|(?<=[\s,;|\"'\[(]))(?:[-+\u2212]?\.?[0-9][0-9.eE+-]*|nan)(?=$|[\s,;|\"'\])])", re.I)
 _DECIMAL_COMMA_ROW = re.compile(r"-?[0-9]+(?:,[0-9]+)?(?: +-?[0-9]+(?:,[0-9]+)?){3,}")
 
-# Headings in lower case, letters and digits only. Of two spellings in one file the later wins: beside bb_left,
-# MOTChallenge's x and y are places on the ground.
-_SPELLINGS = {
-    "file": "name path image filename file",
-    "frame": "frame frameid frameno framenumber frameindex",
-    "id": "id trackid objectid identity",
-    "x": "x left bbleft bboxleft xmin x1 xtl",
-    "y": "y top bbtop bboxtop ymin y1 ytl",
-    "w": "w width bbwidth bboxwidth",
-    "h": "h height bbheight bboxheight",
-    "right": "right xmax x2 xbr",
-    "bottom": "bottom ymax y2 ybr",
-    "centre": "cx xc xcenter xcentre centerx centrex",
-    "polygon": "x3 y3 x4 y4",
-    "flag": "flag conf confidence score consider considered mark active notignored",
-    "class": "class classid category categoryid",
-    "visibility": "vis visibility visibilityratio",
-}
-
 
 @dataclass(frozen=True, eq=False)
 class Table:
@@ -49,8 +33,9 @@ class Table:
     path: Path
     values: np.ndarray  # (rows, columns)
     lines: np.ndarray  # each row's line in the file
-    places: dict[str, int]  # of the columns whose headings are known, by their names in _SPELLINGS
+    places: dict[str, int]  # of the columns whose headings are known
     texts: list[str]  # each row's file name, for a table that has such a column
+    class_names: list[str]  # what is written in a column headed class, whose values are places in this list
 
     def refuse(self, rows: np.ndarray, problem: str) -> None:
         """Raise for the first row that this mask marks, if any."""
@@ -68,11 +53,11 @@ def read_text(path: Path) -> str:
     try:
         if path.stat().st_size > MAX_LABEL_BYTES:
             raise FootageError(f"{path} is larger than the limit of {MAX_LABEL_BYTES >> 20} MiB. Split the sequence.")
-        return path.read_text(encoding="utf-8-sig")
+        data = path.read_bytes()
     except OSError as error:
         raise FootageError(f"Cannot read {path}: {error.strerror}.") from error
-    except UnicodeError as error:
-        raise FootageError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
+    # A stray byte in a title or a remark does no harm, and one in a number is refused with its line.
+    return io.StringIO(data.decode(json.detect_encoding(data), "replace"), newline=None).read()
 
 
 def read_table(path: Path, *, with_files: bool = False, max_rows: int | None = None) -> Table:
@@ -80,22 +65,20 @@ def read_table(path: Path, *, with_files: bool = False, max_rows: int | None = N
     text = read_text(path)
     if text.count("\n") > MAX_ROWS:
         raise FootageError(f"{path} has more than the limit of {MAX_ROWS:,} lines. Split the sequence.")
-    first_line, separator = _find_data(path, text)
+    above, separator = _find_data(path, text)
     values, lines, widths, texts = array("d"), array("q"), array("q"), []
     places: dict[str, int] = {}
+    classes: dict[str, int] = {}
     commas = _DecimalCommas()
-    for line, cells in _rows(path, text, separator):
-        if line < first_line:
-            places = _places_of(cells) or places
-            continue
-        if cells[0].split(" ")[0] == "#":
-            continue
+    for line, cells in _rows(path, text, separator, len(above)):
+        if not lines:
+            places = _places_above(path, above, cells)
         if with_files:
             place = min(places.get("file", 0), len(cells) - 1)
             texts.append(cells[place].strip())
             cells[place] = ""
-        if places and "polygon" not in places:  # remarks and the like are none of our business
-            cells = [cell if place in places.values() else "" for place, cell in enumerate(cells)]
+        if places and "polygon" not in places:
+            cells = _known_cells(cells, places, classes)
         commas.watch(line, cells)
         values.extend(_numbers(path, line, cells))
         lines.append(line)
@@ -104,15 +87,33 @@ def read_table(path: Path, *, with_files: bool = False, max_rows: int | None = N
             break
     else:
         commas.refuse_if_ambiguous(path)
-    return Table(path, _rectangle(values, widths), np.array(lines), places, texts)
+    return Table(path, _rectangle(values, widths), np.array(lines), places, texts, list(classes))
 
 
-def _places_of(cells: list[str]) -> dict[str, int]:
-    """Return where each known heading is, if the row has those of a box."""
-    at = {re.sub(r"[(\[].*|[\W_]", "", cell.lower()): place for place, cell in enumerate(cells)}
-    places = {name: at[word] for name, words in _SPELLINGS.items() for word in words.split() if word in at}
-    has_box = places.keys() >= set("xywh") or places.keys() >= {"x", "y", "right", "bottom"}
-    return places if has_box or "centre" in places else {}
+def _places_above(path: Path, above: list[str], first_row: list[str]) -> dict[str, int]:
+    """Return the columns' places by the last line of headings. Refuse headings that say nothing we know."""
+    for line in reversed(above):
+        if places := places_of(cells_of_heading(line)):
+            return places
+    for number, line in enumerate(above, 1):
+        if looks_like_headings(line, sum(bool(cell.strip()) for cell in first_row)):
+            raise FootageError(
+                f"{path}, line {number}: the headings {line.strip()[:100]!r} do not say where the box is. Name its "
+                "columns left, top, width and height, or x1, y1, x2 and y2."
+            )
+    return {}
+
+
+def _known_cells(cells: list[str], places: dict[str, int], classes: dict[str, int]) -> list[str]:
+    """Blank out remarks and the like, and number the classes in `classes` as they come."""
+    kept = [""] * len(cells)
+    for name, place in places.items():
+        cell = cells[place].strip() if place < len(cells) else ""
+        if name == "class" and cell.lower() not in _NO_VALUE:
+            cell = str(classes.setdefault(cell, len(classes)))
+        if cell and name != "file":
+            kept[place] = cell
+    return kept
 
 
 class _DecimalCommas:
@@ -138,22 +139,23 @@ class _DecimalCommas:
             )
 
 
-def _find_data(path: Path, text: str) -> tuple[int, str]:
-    """Return the number of the first line that holds a box, and the separator that it uses."""
-    skipped = 0
-    for number, line in enumerate(io.StringIO(text), 1):
-        line = line[:MAX_LINE_CHARACTERS].strip()
+def _find_data(path: Path, text: str) -> tuple[list[str], str]:
+    """Return the lines above the first that holds a box, and the separator that it uses."""
+    above, skipped = [], 0
+    for line in io.StringIO(text):
+        above.append(line[:MAX_LINE_CHARACTERS])
+        line = above[-1].strip()
         if not line.strip(',;\t "'):
             continue
         separator = _separator_of(line)
         # Three are enough between real separators, or a first row with one bad cell would pass for a title.
         if len(_NUMBER_CELL.findall(line)) >= (4 if separator == " " else 3) and not line.startswith("# "):
-            return number, separator
+            return above[:-1], separator
         if (skipped := skipped + 1) > MAX_HEADING_LINES:
             break
     if skipped:
         raise FootageError(f"{path} does not start with rows of four or more numbers, such as x,y,w,h. Is it labels?")
-    return text.count("\n") + 2, ","
+    return above, ","
 
 
 def _separator_of(line: str) -> str:
@@ -162,12 +164,12 @@ def _separator_of(line: str) -> str:
     return next((separator for separator in ";\t|," if line.count(separator) >= 3), " ")
 
 
-def _rows(path: Path, text: str, separator: str) -> Iterator[tuple[int, list[str]]]:
-    """Yield the line number and the cells of each line that is not blank."""
-    for number, line in enumerate(io.StringIO(text), 1):
+def _rows(path: Path, text: str, separator: str, skipped: int) -> Iterator[tuple[int, list[str]]]:
+    """Yield the line number and the cells of each line that is neither blank nor a comment."""
+    for number, line in islice(enumerate(io.StringIO(text), 1), skipped, None):
         if len(line) > MAX_LINE_CHARACTERS:
             raise FootageError(f"{path}, line {number}: it is longer than {MAX_LINE_CHARACTERS} characters.")
-        if not (line := line.strip("\n\x1a")).strip():
+        if not (line := line.strip("\n\x1a")).strip() or line.split(" ")[0] == "#":
             continue
         if line[0] in "[(" and line.rstrip(", ")[-1] in "])":  # as Python prints a box
             line = line.strip("[]() ,")

@@ -8,9 +8,11 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from gearshift.footage import Clip, TargetLabels, find_clips, read_stills
+from gearshift.footage import Clip, TargetLabels, find_clips, read_image, read_stills
 from gearshift.footage.folders import by_lower_name
+from gearshift.footage.labels.fit import require_inside
 from gearshift.footage.sources.images import images_of
+from gearshift.runtime.images.boxes import xywh_to_xyxy
 from gearshift.runtime.support.errors import FootageError, UsageError
 from gearshift.runtime.support.files import cache_dir, sha256_of, write_atomically, writing
 from gearshift.runtime.support.progress import Progress
@@ -19,6 +21,7 @@ log = logging.getLogger(__name__)
 
 MAX_FRAMES_PER_TRACK = 1000
 MAX_DEFAULT_HELD_OUT = 50
+_CHECKED_STILLS = 100
 _MIN_BOX_SIDE_PX = 2
 _MIN_STILL_OBJECT_PX = 24
 _MIN_VISIBILITY = 0.3
@@ -97,9 +100,14 @@ def _labelled(clips: list[Clip]) -> list[Clip]:
 
 
 def _still_tracks(folder: Path) -> list[LabelledObject]:
+    stills = read_stills(folder)
+    if sample := stills[:: max(1, len(stills) // _CHECKED_STILLS)]:
+        sizes_wh = [np.tile(read_image(still.path).shape[1::-1], (len(still.xywh), 1)) for still in sample]
+        xyxy = xywh_to_xyxy(np.concatenate([still.xywh for still in sample]))
+        require_inside(folder / "boxes.csv", xyxy, np.concatenate(sizes_wh))
     return [
         LabelledObject(still.path.name, still.path.parent, np.array([still.path.name]), xywh[None].astype(np.float32))
-        for still in read_stills(folder)
+        for still in stills
         for xywh in still.xywh
         if xywh[2] * xywh[3] >= _MIN_STILL_OBJECT_PX**2 and xywh[2:].min() * 6 >= xywh[2:].max()
     ]
