@@ -3,11 +3,12 @@
     python benchmarks/idle_footage.py OUT MOT16-09 PETS09-S2L1 TUD-Stadtmitte
 
 The empty scene is each pixel's median over the frames in which no label covers it. Whoever stands in one place
-throughout stays in it, with a label. Wherever nobody is near, the sequence's own frames then play over it, forwards
-and backwards, so its noise, compression, shake and fluttering things are real. Near people, pixels hold their value.
+throughout stays in it, with a label. The sequence's own frames then play over it, forwards and backwards, so its
+noise, compression, flicker and slight movements are real. Pixels hold their value near a label, and near anything else
+that differs much from the empty scene, which may be a person without one.
 
 Every 15 s or so one of the sequence's people walks in over the edge of the picture for 1.5 s, stands for 4 s, and walks
-back out. They are cut from the real frames by their labels, and are those whom others overlap least. A label that
+back out. They are cut from the real frames by their labels, and are those whom others hide least. A label that
 starts inside the picture is continued back to the edge at its own pace, so that nobody pops up. Somebody who is less
 than half inside is marked as neither to be found nor wrong.
 
@@ -37,6 +38,7 @@ FRAMES = 1200
 NOISE_LEVELS, CRF, KEY_FRAME_S = 2.0, 23, 2
 NEAR, CUT_OUT = 0.4, 0.06
 """Margins around a box, in its heights: what a person's shadow may reach, and what is cut out with them."""
+MOVING_LEVELS = 16
 PERSON, IGNORED = 1, 8
 
 
@@ -78,7 +80,10 @@ def walk_in(frames, xyxy, labels, size_wh, fps):
     if frames.min() < 0 or frames.max() >= len(labels) or share_inside(boxes[-1], size_wh) < 0.7:
         return None
     overlaps = (iou_matrix(box[None], labels[index].xyxy) for index, box in zip(frames, boxes, strict=True))
-    return Walk(frames, boxes, float(np.mean([each.sum() - each.max(initial=0) for each in overlaps])))
+    crowding = np.mean([each.sum() - each.max(initial=0) for each in overlaps])
+    standing = labels[frames[-1]]
+    hidden = np.nan_to_num(1 - standing.visibility[iou_matrix(boxes[-1:], standing.xyxy).argmax()])
+    return Walk(frames, boxes, float(crowding + hidden))
 
 
 def best_walks(labels, size_wh, fps, count):
@@ -119,6 +124,12 @@ def empty_scene(pictures, labels, stayers):
     return np.take_along_axis(ordered, (~covered).sum(axis=0)[None, ..., None] // 2, axis=0)[0]
 
 
+def quiet_parts(picture, frame_labels, empty):
+    difference = cv2.blur(cv2.cvtColor(cv2.absdiff(picture, empty), cv2.COLOR_BGR2GRAY), (7, 7))
+    moving = cv2.dilate((difference > MOVING_LEVELS).view(np.uint8), np.ones((21, 21), np.uint8))
+    return 1 - (moving | mask_of(everyone(frame_labels), NEAR, empty.shape))
+
+
 def script(walks, fps, random):
     """Return, for each frame, the number of its visit and the step of that walk; or None."""
     steps = []
@@ -135,12 +146,13 @@ def idle_frames(clip):
     pictures, labels = [frame.pixels for frame in clip.frames()], clip.labels()
     size_wh, stayers, last = pictures[0].shape[1::-1], staying(labels), len(pictures) - 1
     walks = best_walks(labels, size_wh, clip.fps, round(FRAMES / clip.fps / (2 * WALK_S + STAND_S + EMPTY_S)))
-    scene, noise = empty_scene(pictures, labels, stayers), np.zeros(pictures[0].shape, np.int16)
+    empty, noise = empty_scene(pictures, labels, stayers), np.zeros(pictures[0].shape, np.int16)
+    scene = empty.copy()
     steps = script(walks, clip.fps, np.random.default_rng(0))
     cv2.setRNGSeed(0)
     for index, visit in enumerate(steps):
         source = last - abs(last - index % (2 * last))
-        cv2.copyTo(pictures[source], 1 - mask_of(everyone(labels[source]), NEAR, scene.shape), scene)
+        cv2.copyTo(pictures[source], quiet_parts(pictures[source], labels[source], empty), scene)
         picture, rows = scene, [(number, *stayer) for number, stayer in enumerate(stayers, 1)]
         if visit:
             walk = walks[visit[0]]

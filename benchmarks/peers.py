@@ -2,18 +2,16 @@
 
 import argparse
 import os
-import shutil
 import sys
 import time
 from itertools import cycle
 from pathlib import Path
-from unittest import mock
 
 import cv2
 import numpy as np
-import onnxruntime
 import torch
 from opencv_trackers import WEIGHTS_HELP, opencv_trackers
+from peer_detectors import Ultralytics, ultralytics_model
 
 import gearshift
 from gearshift.bench.candidates import shared_settings
@@ -28,37 +26,7 @@ from gearshift.footage import find_clips
 from gearshift.runtime.backends.crop import Cropper, crop_around
 from gearshift.runtime.images.boxes import clip_to_frame
 from gearshift.runtime.images.frames import as_frame
-from gearshift.runtime.support.files import cache_dir, sha256_of
 from gearshift.stark.checkpoint import load_checkpoint
-
-# Neither peer is to install anything or report home.
-os.environ.update(YOLO_OFFLINE="true", YOLO_AUTOINSTALL="false", YOLO_VERBOSE="false")
-sys.modules["openvino_telemetry"] = None
-
-
-class Ultralytics:
-    """`predict`, as its users call it."""
-
-    def __init__(self, model, input_hw, settings, threads):
-        from ultralytics import YOLO
-
-        classes = settings["classes"] and list(settings["classes"])
-        self._arguments = {"imgsz": input_hw, "conf": settings["conf"], "iou": settings["iou"], "classes": classes}
-        self._model = YOLO(model, task="detect")
-        options, session = onnxruntime.SessionOptions(), onnxruntime.InferenceSession
-        options.intra_op_num_threads = threads  # else it starts a thread for cores that it may not use
-        with mock.patch("onnxruntime.InferenceSession", lambda path, *_, **__: session(path, options)):
-            self.update(np.zeros((*input_hw, 3), np.uint8), 0.0)  # it loads on the first frame
-
-    def start(self, frame, xyxy):
-        pass
-
-    def update(self, pixels, time_s):
-        return self._model.predict(pixels, device="cpu", verbose=False, **self._arguments)[0]
-
-    def read(self, result):
-        rows = result.boxes.data.numpy()
-        return Answer("", rows[:, :4], rows[:, 4], rows[:, 5].astype(int))
 
 
 class PlainStark:
@@ -93,20 +61,6 @@ class PlainStark:
         return Answer("", xyxy[None], np.ones(1))
 
 
-def ultralytics_models(weights, input_hw):
-    """Return the checkpoint and Ultralytics' own exports of it, which are kept in the cache."""
-    from ultralytics import YOLO
-
-    folder = cache_dir() / "peers" / "{}-{}x{}".format(sha256_of(weights.read_bytes())[:12], *input_hw)
-    models = {"PyTorch": folder / "yolo.pt", "ONNX": folder / "yolo.onnx", "OpenVINO": folder / "yolo_openvino_model"}
-    folder.mkdir(parents=True, exist_ok=True)
-    shutil.copyfile(weights, models["PyTorch"])
-    for name in ("ONNX", "OpenVINO"):
-        if not models[name].exists():
-            YOLO(models["PyTorch"]).export(format=name.lower(), imgsz=input_hw, device="cpu")
-    return models
-
-
 def detectors(arguments):
     """Yield each clip with its runners."""
     peers = {}
@@ -115,9 +69,13 @@ def detectors(arguments):
         manifest, settings = engines.bundle.manifest, shared_settings(engines.bundle, None, None, None, scores=True)
         judged, input_hw = labelled_class(manifest.class_names, settings["classes"]), list(manifest.tiers[-1].input_hw)
         ours = {name: LoopRunner(gearshift.Detector(engines, name, **settings)) for name in arguments.policy}
+        classes = settings["classes"] and list(settings["classes"])
+        options = {"conf": settings["conf"], "iou": settings["iou"], "classes": classes}
         peers = peers or {
-            f"Ultralytics, {name}": Ultralytics(model, input_hw, settings, arguments.threads)
-            for name, model in ultralytics_models(arguments.yolo, input_hw).items()
+            f"Ultralytics, {name}": Ultralytics(
+                ultralytics_model(arguments.yolo, input_hw, name), input_hw, arguments.threads, **options
+            )
+            for name in ("PyTorch", "ONNX", "OpenVINO")
         }
         for clip in find_clips(footage):
             start = clip.frame_count // 2 if arguments.second_halves else 0
