@@ -1,7 +1,8 @@
 """What a whole frame costs on each tier, on this device."""
 
-import time
+import logging
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import count, islice
 
@@ -10,69 +11,88 @@ import numpy as np
 from gearshift.evaluation.running import Reply, run_alone
 from gearshift.evaluation.takes import Excerpt
 from gearshift.evaluation.trials.trial import Rig, Trial
-from gearshift.runtime.bundle.calibration import SCORES
+from gearshift.runtime.bundle.calibration import SCORES, VELOCITY
 from gearshift.runtime.bundle.manifest import COAST
+from gearshift.runtime.loop.timing import time_steps
 from gearshift.runtime.policies.base import Policy
 from gearshift.runtime.policies.fixed import EveryPolicy, FixedPolicy
 from gearshift.runtime.support.progress import Progress
 
+logger = logging.getLogger(__name__)
+
 FRAMES = 6
-MIN_ROUNDS, MAX_ROUNDS, ENOUGH_S = 5, 60, 1.0
-QUANTILE = 0.25
-"""Other programs only ever add time, so a low quantile is steadier than the median."""
 
 JoulesPerFrame = Callable[[Callable[[], object], float], float]
 """Measures the joules above idle of one call to a step that is repeated at a frame rate."""
 
 
-def measure_costs(
-    trial: Trial, rig: Rig, meter: JoulesPerFrame | None, progress: Progress
-) -> tuple[dict[str, float], dict[str, float] | None]:
-    """Return the milliseconds of each tier, of `coast` and of the scores; and their joules, if there is a meter."""
+@dataclass(frozen=True)
+class Costs:
+    """Of a frame on each tier, on `coast` by flow and by `velocity`; and of a look's `scores`."""
+
+    ms: dict[str, float]
+    timings_ms: dict[str, np.ndarray]
+    """How those vary, unless the machine was busy."""
+    busy: bool = False
+    joules: dict[str, float] | None = None
+
+
+def measure_costs(trial: Trial, rig: Rig, meter: JoulesPerFrame | None, progress: Progress) -> Costs:
+    """Time each part on some typical frames, and meter it too if there is a meter."""
     block, strongest = trial.typical_block, rig.ladder[-1]
     excerpt = Excerpt(list(islice(block.clip.frames(), FRAMES)), block.clip.fps, trial.target_of(block))
-    policies: dict[str, Policy] = {tier: FixedPolicy(tier) for tier in rig.ladder}
-    policies[COAST] = EveryPolicy(strongest, frames=10**9)
-    policies[COAST].needs_flow = True
+    policies: dict[str, Policy] = {tier: FixedPolicy(tier, by_flow=False) for tier in rig.ladder}
+    for name in (COAST, VELOCITY):
+        policies[name] = EveryPolicy(strongest, frames=10**9, by_flow=name == COAST)
+        policies[name].needs_change = excerpt.target_xyxy is None  # as `watch` does
     if strongest in rig.fits:
         policies[SCORES] = FixedPolicy(strongest)
         policies[SCORES].needs_scores = True
     steps = {}
     for name, policy in policies.items():
-        runner = trial.runner(policy, rig, replay=False)
-        runner.loop.stopwatch.running = name in (COAST, SCORES)
+        runner = trial.runner(policy, rig if name == SCORES else replace(rig, fits={}), replay=False)
+        runner.loop.stopwatch.running = name not in rig.ladder
         steps[name] = run_alone(runner, map(excerpt.frame, count()), excerpt.target_xyxy)
-    costs_ms = {SCORES: 0.0} | _time(steps, progress)
+    costs = _time(steps, progress)
     if meter is None:
-        return costs_ms, None
-    costs_j = {}
+        return costs
+    joules = {}
     for done, name in enumerate((*rig.ladder, COAST)):
         progress("Measuring energy", done, len(rig.ladder) + 1)
-        costs_j[name] = max(meter(partial(_next_result, steps[name]), block.clip.fps), 0.0)
-    # Too small for a meter to tell from its tier's, so the scores are charged at that tier's power.
-    return costs_ms, costs_j | {SCORES: costs_ms[SCORES] * costs_j[strongest] / costs_ms[strongest]}
+        joules[name] = max(meter(partial(_next_result, steps[name]), block.clip.fps), 0.0)
+    # These are too small for a meter, so each is charged at the power of what it is a part of.
+    for part, whole in ((SCORES, strongest), (VELOCITY, COAST)):
+        joules[part] = joules[whole] * costs.ms[part] / costs.ms[whole]
+    return replace(costs, joules=joules)
 
 
 def _next_result(replies: Iterator[Reply]) -> object:
     return next(replies).result
 
 
-def _time(steps: dict[str, Iterator[Reply]], progress: Progress) -> dict[str, float]:
-    """Time the steps in turns, so that a disturbance falls on all alike."""
-    times_ms: dict[str, list[float]] = {name: [] for name in steps}
-    started_s = time.perf_counter()
-    for done in range(MAX_ROUNDS):
-        if done > MIN_ROUNDS and time.perf_counter() - started_s > ENOUGH_S:
-            break
-        progress("Timing the tiers", done, None)
-        for name, step in steps.items():
-            reply = next(step)
-            stages_ms = reply.stage_ms or {}
-            if name == SCORES:
-                times_ms[name].append(stages_ms["scores"])
-            elif name == COAST and reply.answer.tier != COAST:
-                # Flow failed, so count what was spent apart from the network.
-                times_ms[name].append(sum(stages_ms.get(stage, 0.0) for stage in ("prepare", "coast", "policy")))
-            else:
-                times_ms[name].append(reply.latency_ms)
-    return {name: float(np.quantile(values[1:], QUANTILE)) for name, values in times_ms.items()}
+def _time(steps: dict[str, Iterator[Reply]], progress: Progress) -> Costs:
+    taken_ms: dict[str, list[float]] = {name: [] for name in steps}
+
+    def step(name: str) -> float:
+        taken_ms[name].append(_counted_ms(name, next(steps[name])))
+        return taken_ms[name][-1]
+
+    timings = time_steps({name: partial(step, name) for name in steps}, progress=progress)
+    ms = {SCORES: 0.0} | timings.ms
+    if timings.busy:
+        logger.warning(
+            "This machine is busy: the networks take %.1f times as long as they need. Most of that is taken out of "
+            "the times, but calibrate again when it is quiet.",
+            timings.slowdown,
+        )
+    varying = {} if timings.busy else {name: values[1:] for name, values in taken_ms.items()}
+    return Costs(ms, {name: np.array(varying.get(name, [ms[name]])) for name in ms}, timings.busy)
+
+
+def _counted_ms(name: str, reply: Reply) -> float:
+    stages_ms = reply.stage_ms or {}
+    if name == SCORES:
+        return stages_ms["scores"]
+    if name in (COAST, VELOCITY) and reply.answer.tier != COAST:  # coasting failed, so leave the network out
+        return sum(stages_ms.get(stage, 0.0) for stage in ("prepare", "coast", "policy"))
+    return reply.latency_ms

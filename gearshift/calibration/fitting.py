@@ -1,6 +1,5 @@
 """`calibrate`: from a bundle and footage to the cheapest policy that holds a tolerance."""
 
-import math
 import os
 import time
 from collections.abc import Sequence
@@ -9,14 +8,14 @@ from pathlib import Path
 
 import numpy as np
 
-from gearshift.calibration.costs import JoulesPerFrame, measure_costs
+from gearshift.calibration.costs import Costs, JoulesPerFrame, measure_costs
 from gearshift.calibration.dqn import train_dqn
 from gearshift.calibration.ladder import climb, tier_accuracies
-from gearshift.calibration.loss_model import fit_loss_model, owed_by_wait, probe
-from gearshift.calibration.search import Search, search_range
+from gearshift.calibration.search import Search
+from gearshift.calibration.settings import judge_other_settings
 from gearshift.calibration.uncertainty.fits import dqn_episodes, fit_scores, fit_with_intervals
 from gearshift.calibration.verdict import Verdict
-from gearshift.evaluation.recording.blocks import plan_blocks
+from gearshift.evaluation.recording.blocks import footage_in, plan_blocks
 from gearshift.evaluation.scoring import METRICS
 from gearshift.evaluation.takes import Footage, clips_of
 from gearshift.evaluation.trials.detector import DetectorTrial
@@ -24,7 +23,6 @@ from gearshift.evaluation.trials.tracker import TrackerTrial
 from gearshift.evaluation.trials.trial import Rig, Trial
 from gearshift.runtime.bundle.calibration import Calibration
 from gearshift.runtime.bundle.fits import Lighting
-from gearshift.runtime.bundle.manifest import COAST
 from gearshift.runtime.bundle.options import (
     DEFAULT_MAX_AGE_S,
     DEFAULT_MAX_STRONGEST_AGE_S,
@@ -38,7 +36,6 @@ from gearshift.runtime.bundle.writing import write_calibration
 from gearshift.runtime.engines import Engines
 from gearshift.runtime.images.glance import FLAT_DEVIATION
 from gearshift.runtime.policies.confidence import fit_thresholds
-from gearshift.runtime.policies.registry import recipes_to_try
 from gearshift.runtime.support.errors import CalibrationError, OutputError, UsageError
 from gearshift.runtime.support.progress import Progress, silent
 
@@ -64,7 +61,8 @@ def calibrate(
 ) -> Verdict:
     """Record the footage, fit to it, store the calibration in the bundle, and return the evidence.
 
-    `tolerance` is in points out of 100. `box` is a tracker's first target, as left, top, width and height. With a
+    `tolerance` is in points out of 100, lost against the policy `strongest`.
+    `box` is a tracker's first target, as left, top, width and height. With a
     `meter`, joules are minimised instead of time.
     """
     if not 0 <= tolerance <= 100:
@@ -85,6 +83,11 @@ def calibrate(
             if manifest.tracker
             else DetectorTrial(engines, blocks, floors, options, use_labels, progress)
         )
+        if isinstance(trial, DetectorTrial) and not trial.shows_objects:
+            raise CalibrationError(
+                "The footage shows too few objects of the classes being detected to judge any policy by: doing nothing "
+                "would look perfect. Calibrate on footage that shows them for at least a few seconds."
+            )
         verdict = decide(trial, tolerance, meter, progress)
         recording_s = time.perf_counter() - started_s - verdict.fitting_s - verdict.confirming_s
     write_calibration(Path(opened.path), verdict.calibration)
@@ -93,86 +96,68 @@ def calibrate(
 
 def decide(trial: Trial, tolerance: float, meter: JoulesPerFrame | None, progress: Progress) -> Verdict:
     """Fit to a trial's recordings, compare the policies, and confirm the cheapest."""
-    started_s = time.perf_counter()
-    if isinstance(trial, DetectorTrial):
-        calibration = _detector_calibration(trial, tolerance, meter, progress)
-    else:
-        assert isinstance(trial, TrackerTrial)
-        calibration = _tracker_calibration(trial, tolerance, meter, progress)
-    probes = probe(trial, calibration, progress)
-    model = fit_loss_model(probes, calibration)
-    calibration = replace(calibration, loss_model=model)
-    owed = owed_by_wait(model, probes[COAST], calibration.strongest)
-    recipes = recipes_to_try(calibration, search_range(calibration, owed))
-    search = Search(trial, calibration, recipes, progress)
-    if isinstance(trial, DetectorTrial):
-        calibration = replace(calibration, detector=fit_with_intervals(trial, calibration.ladder, progress))
+    started_s, manifest = time.perf_counter(), trial.engines.bundle.manifest
+    broken = trial.broken_tiers() if isinstance(trial, TrackerTrial) else {}
+    working = tuple(tier for tier in manifest.tier_names if tier not in broken)
+    fits = fit_with_intervals(trial, working, progress) if isinstance(trial, DetectorTrial) else {}
+    rig = Rig(working, fits, _usual_lighting(trial))
+    costs = measure_costs(trial, rig, meter, progress)
+    calibration = _with_papers_policies(trial, _of_the_tiers(trial, rig, costs, tolerance, broken, progress), progress)
+    search = Search(trial, calibration, costs.timings_ms, progress)
+    calibration = replace(calibration, detector={tier: fits[tier] for tier in calibration.ladder if tier in fits})
+
     fitted_s = time.perf_counter()
-    confirmation = search.confirm(calibration)
-    return Verdict(
-        calibration=replace(calibration, candidates=tuple(search.candidates.values())),
-        metric=METRICS[trial.engines.bundle.manifest.task],
-        strongest_accuracy=search.judge.strongest_accuracy,
-        confirmation=confirmation,
-        oracle=search.oracle(),
-        footage_s=sum(block.clip.frame_count / block.clip.fps for block in trial.recordings),
-        judged_frames=sum(block.clip.frame_count for block in trial.blocks(judged=True)),
-        recording_s=math.nan,
-        fitting_s=fitted_s - started_s,
-        confirming_s=time.perf_counter() - fitted_s,
-    )
+    search.confirm(calibration)
+    confirming_s = time.perf_counter() - fitted_s
+    scores = dict(zip((METRICS[manifest.task], "HOTA"), search.judge.strongest_scores, strict=False))
+    calibration = replace(calibration, candidates=tuple(search.candidates.values()), strongest_scores=scores)
+    if isinstance(trial, DetectorTrial):
+        others = judge_other_settings(trial, calibration, progress)
+        calibration = replace(calibration, plain=search.plain(), other_settings=others)
+    fitting_s = time.perf_counter() - started_s - confirming_s
+    return Verdict(calibration, search.oracle(), fitting_s=fitting_s, confirming_s=confirming_s)
 
 
-def _tracker_calibration(
-    trial: TrackerTrial, tolerance: float, meter: JoulesPerFrame | None, progress: Progress
-) -> Calibration:
-    broken = trial.broken_tiers()
-    working = tuple(tier for tier in trial.engines.bundle.manifest.tier_names if tier not in broken)
-    calibration = _measured(trial, Rig(working, {}, _usual_lighting(trial)), tolerance, meter, progress)
-    return replace(calibration, dropped=broken | calibration.dropped, confidence=fit_thresholds(trial.confidences()))
-
-
-def _detector_calibration(
-    trial: DetectorTrial, tolerance: float, meter: JoulesPerFrame | None, progress: Progress
-) -> Calibration:
-    if len(trial.groups) <= 2:
-        raise CalibrationError(
-            "The footage shows too few objects of the classes being detected to judge any policy by: doing nothing "
-            "would look perfect. Calibrate on footage that shows them for at least a few seconds."
-        )
-    fits = fit_scores(trial, progress)
-    rig = Rig(trial.engines.bundle.manifest.tier_names, fits, _usual_lighting(trial))
-    calibration = _measured(trial, rig, tolerance, meter, progress)
-    dqn, scored = None, tuple(tier for tier in calibration.ladder if tier in fits)
-    if calibration.strongest in scored:
-        costs = {tier: calibration.costs[tier] for tier in scored}
-        dqn = train_dqn(dqn_episodes(trial, replace(rig, ladder=scored)), costs, progress=progress)
-    unverified = trial.unverified_classes
-    return replace(calibration, options=trial.options, unverified_classes=unverified, detector=fits, dqn=dqn)
-
-
-def _measured(
-    trial: Trial, rig: Rig, tolerance: float, meter: JoulesPerFrame | None, progress: Progress
+def _of_the_tiers(
+    trial: Trial, rig: Rig, costs: Costs, tolerance: float, broken: dict[str, str], progress: Progress
 ) -> Calibration:
     """Return a calibration of the tiers alone: what each costs here, and which are worth it."""
     assert rig.lighting is not None
-    costs_ms, costs_j = measure_costs(trial, rig, meter, progress)
-    ladder, dropped = climb(tier_accuracies(trial, rig, progress), costs_j or costs_ms)
+    ladder, dropped = climb(tier_accuracies(trial, rig, progress), costs.joules or costs.ms)
     rates = [block.clip.fps for block in trial.recordings]
     return Calibration(
         networks_digest=trial.engines.bundle.manifest.networks_digest,
         ladder=ladder,
         device=trial.engines.backend.description,
-        costs_ms=costs_ms,
+        costs_ms=costs.ms,
         fps_range=(min(rates), max(rates)),
         lighting=rig.lighting,
         mean_count=trial.mean_count,
         tolerance=tolerance,
         reference=trial.reference,
         floors=trial.floors,
-        costs_j=costs_j,
-        dropped=dropped,
+        costs_j=costs.joules,
+        timed_while_busy=costs.busy,
+        dropped=broken | dropped,
+        detector=dict(rig.fits),
+        footage=footage_in(list(trial.recordings)),
+        footage_s=sum(block.clip.frame_count / block.clip.fps for block in trial.recordings),
     )
+
+
+def _with_papers_policies(trial: Trial, calibration: Calibration, progress: Progress) -> Calibration:
+    """Add what the papers' policies need, from the fitting blocks alone."""
+    if isinstance(trial, TrackerTrial):
+        return replace(calibration, confidence=fit_thresholds(trial.confidences()))
+    assert isinstance(trial, DetectorTrial)
+    # With too few detections there, the fits of all the footage stay, since the scores are still to be paid for.
+    fits = calibration.detector | fit_scores(trial, calibration.ladder, progress)
+    dqn, scored = None, tuple(tier for tier in calibration.ladder if tier in fits)
+    if calibration.strongest in scored:
+        costs = {tier: calibration.costs[tier] for tier in scored}
+        dqn = train_dqn(dqn_episodes(trial, Rig(scored, fits, calibration.lighting)), costs, progress=progress)
+    unverified = trial.unverified_classes
+    return replace(calibration, options=trial.options, unverified_classes=unverified, detector=fits, dqn=dqn)
 
 
 def _usual_lighting(trial: Trial) -> Lighting:

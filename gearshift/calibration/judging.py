@@ -1,15 +1,26 @@
 """Judging a policy's outcome against the strongest tier's on the same frames."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import cache
 
 import numpy as np
 
+from gearshift.calibration.losses import Loss, Score, loss_per_wait, narrowest, own_loss
+from gearshift.evaluation.identities import hota_of
+from gearshift.evaluation.intervals import Estimate
 from gearshift.evaluation.scoring import accuracy_gain, accuracy_of
-from gearshift.evaluation.trials.outcome import WINDOW_S, Outcome
+from gearshift.evaluation.trials.outcome import Outcome
 from gearshift.runtime.bundle.calibration import Candidate, Recipe
+from gearshift.runtime.scores.intervals import Reference
 
-CONFIDENCE = 0.9
+GROUP_CONFIDENCE = 0.9
+MIN_SAMPLE_S, MAX_SAMPLES = 1.0, 40
+"""Neighbouring frames are alike, so the samples are long windows of time."""
+MIN_TREND_WAITS = 3
+UNSEEN_EVENTS = 2
+"""More footage may hold this many more comings and goings of objects, each noticed only when the wait is over."""
 MAX_DELAY_S = 0.3
 MIN_ARRIVALS = 3
 """With fewer new objects in the footage, one that only the strongest tier can see is assumed."""
@@ -20,38 +31,112 @@ NOTICED_AFTER_S = 0.25
 GROUP_TOLERANCES, MIN_GROUP_LOSS = 3.0, 5.0
 """A kind of object is sacrificed if it surely loses more than so many tolerances, and more than so many points."""
 
+UNPROVEN = "too little footage to be sure"
+
 
 class Judge:
-    """Holds the strongest tier's outcome, beside which every policy's is set."""
+    """Sets some policies' outcomes beside the strongest tier's. With `identities`, HOTA must hold too."""
 
-    def __init__(self, strongest: Outcome, groups: Sequence[str], tolerance: float) -> None:
-        self._strongest, self._groups, self._tolerance = strongest, groups, tolerance
+    def __init__(
+        self,
+        strongest: Outcome,
+        outcomes: Mapping[Recipe, Outcome],
+        groups: Sequence[str],
+        tolerance: float,
+        identities: Reference | None = None,
+    ) -> None:
+        self._strongest, self._groups, self._tolerance, self._identities = strongest, groups, tolerance, identities
+        self._sample_s = max(MIN_SAMPLE_S, strongest.duration_s / MAX_SAMPLES)
+        self._scores: list[Score] = [accuracy_of, hota_of] if identities else [accuracy_of]
+        self._samples = cache(self._samples_of)
         self._points, self._arrivals = strongest.window_points(), _arrivals(strongest)
+        self._finds_objects = any(map(len, strongest.found))  # a tracker finds none
+        self._outcomes, self._rivals = outcomes, max(len(set(outcomes.values()) - {strongest}), 1)
+        self._trends = self._fit_trends()
+        self.candidates = {recipe: self.assess(recipe, outcome) for recipe, outcome in outcomes.items()}
 
     @property
-    def strongest_accuracy(self) -> float:
-        """Out of 100, against the reference."""
-        return float(accuracy_of(self._points[:, 0].sum(axis=0)))
+    def strongest_scores(self) -> list[float]:
+        """Out of 100 against the reference: the accuracy, and then any HOTA."""
+        return [float(score(own.sum(axis=0))) for score, own in self._measured(self._strongest)]
 
     def assess(self, recipe: Recipe, outcome: Outcome) -> Candidate:
-        """Return what a policy loses, and whether that rules it out."""
-        points = zip(self._points.swapaxes(0, 1), outcome.window_points().swapaxes(0, 1), strict=True)
-        loss, *by_group = (accuracy_gain(best, own, CONFIDENCE) for best, own in points)
-        delay_s, limit = self._delay_s(outcome), max(GROUP_TOLERANCES * self._tolerance, MIN_GROUP_LOSS)
-        # A group that shows in a single window has no interval, so it is judged by its loss alone.
-        sacrificed = [index for index, each in enumerate(by_group) if np.fmin(each.low, each.value) > limit]
-        rejection = ""
-        if loss.value > self._tolerance + 1e-9:
-            rejection = "over the tolerance"
-        elif delay_s > MAX_DELAY_S + 1e-3:
-            rejection = "late to new objects"
-        elif sacrificed:
-            rejection = f"loses {by_group[sacrificed[0]].value:.0f} points on {self._groups[sacrificed[0] + 1]}"
-        unseen = min(BRIEF_AUDIT_S / (len(self._points) * WINDOW_S), 1.0)
-        least_agreement = 1 - (1 - outcome.least_agreement) * (1 + unseen)
+        """Return what a policy loses, and whether that rules it out. The outcome may be a second run of it."""
+        losses, delay_s = self._losses(recipe, outcome), self._delay_s(outcome)
+        (accuracy, *hota), rejection = losses, self._rejection(outcome, losses, delay_s)
+        unseen = min(BRIEF_AUDIT_S / self._strongest.duration_s, 1.0)
         return Candidate(
-            recipe, loss.value, (loss.low, loss.high), outcome.usage(), delay_s, least_agreement, rejection
+            recipe,
+            accuracy.seen,
+            (accuracy.low, accuracy.high),
+            outcome.usage(),
+            delay_s,
+            least_agreement=1 - (1 - float(np.nanmin([1.0, *outcome.agreement]))) * (1 + unseen),
+            rejection=rejection,
+            hota_loss=hota[0].seen if hota else None,
+            hota_interval=(hota[0].low, hota[0].high) if hota else None,
+            footage_needed_s=self._footage_needed_s(losses) if rejection == UNPROVEN else 0.0,
         )
+
+    def _samples_of(self, outcome: Outcome) -> list[np.ndarray]:
+        points = outcome.window_points(self._sample_s)[:, 0]
+        return [points, outcome.identity_points(self._identities == "labels")] if self._identities else [points]
+
+    def _measured(self, outcome: Outcome) -> list[tuple[Score, np.ndarray]]:
+        return list(zip(self._scores, self._samples(outcome), strict=True))
+
+    def _fit_trends(self) -> dict[Recipe, list[Estimate]]:
+        """Return, for each line of schedules on the strongest tier, what each measure loses by a second of waiting."""
+        lines = defaultdict(list)
+        for recipe, outcome in self._outcomes.items():
+            if recipe.tier == self._strongest.tiers[0]:
+                lines[_line_of(recipe)].append(outcome)
+        runs = {line: (self._strongest, *own) for line, own in lines.items()}
+        runs = {line: own for line, own in runs.items() if len(set(map(_wait_s, own))) >= MIN_TREND_WAITS}
+        rivals = len({own[-1] for own in runs.values()})
+        return {
+            line: [
+                loss_per_wait(score, [self._samples(run)[index] for run in own], list(map(_wait_s, own)), rivals)
+                for index, score in enumerate(self._scores)
+            ]
+            for line, own in runs.items()
+        }
+
+    def _losses(self, recipe: Recipe, outcome: Outcome) -> list[Loss]:
+        wait_s, slopes, losses = _wait_s(outcome), self._trends.get(_line_of(recipe)), []
+        for index, (score, samples) in enumerate(self._measured(outcome)):
+            own, by_trend = own_loss(score, self._samples(self._strongest)[index], samples, self._rivals), None
+            if slopes:
+                # The trend is of first runs, so whatever a second run does worse is added to it.
+                first = self._samples(self._outcomes[recipe])[index]
+                worse = max(float(score(first.sum(axis=0)) - score(samples.sum(axis=0))), 0.0)
+                by_trend = Estimate(*(worse + wait_s * end for end in vars(slopes[index]).values()))
+            losses.append(narrowest(own, by_trend, self._unseen_loss(wait_s)))
+        return losses
+
+    def _unseen_loss(self, wait_s: float) -> float:
+        possible_s = self._points[:, 0, 1].sum() * self._strongest.frame_s
+        return 100 * UNSEEN_EVENTS * wait_s / possible_s if self._finds_objects else 0.0
+
+    def _rejection(self, outcome: Outcome, losses: Sequence[Loss], delay_s: float) -> str:
+        limit = self._tolerance + 1e-9
+        for loss, measure in zip(losses, ("", " in HOTA"), strict=False):
+            if loss.seen > limit or loss.expected > limit:
+                return f"over the tolerance{measure}"
+        if delay_s > MAX_DELAY_S + 1e-3:
+            return "late to new objects"
+        points = outcome.window_points()
+        for index, group in enumerate(self._groups[1:], 1):
+            lost = accuracy_gain(self._points[:, index], points[:, index], GROUP_CONFIDENCE)
+            # A group that shows in a single window has no interval, so it is judged by its loss alone.
+            if np.fmin(lost.low, lost.value) > max(GROUP_TOLERANCES * self._tolerance, MIN_GROUP_LOSS):
+                return f"loses {lost.value:.0f} points on {group}"
+        return UNPROVEN if any(loss.high > limit for loss in losses) else ""
+
+    def _footage_needed_s(self, losses: Sequence[Loss]) -> float:
+        """A margin shrinks with the root of the footage."""
+        too_wide = max(loss.margin / max(self._tolerance - loss.expected, 1e-3) for loss in losses)
+        return self._strongest.duration_s * too_wide**2
 
     def _delay_s(self, outcome: Outcome) -> float:
         """Return the 95th percentile of the delay. An object never found is late for as long as it could be seen."""
@@ -60,15 +145,17 @@ class Judge:
             frame = next((i for i in range(first_seen, last_seen + 1) if track in outcome.found[i]), last_seen)
             delays.append(max(time_s[frame] - time_s[noticed], 0.0))
         measured_s = float(np.percentile(delays, 95)) if delays else 0.0
-        unproven = len(delays) < MIN_ARRIVALS and any(map(len, self._strongest.found))  # a tracker finds no objects
-        return max(measured_s, self._wait_for_strongest_s(outcome)) if unproven else measured_s
+        if len(delays) < MIN_ARRIVALS and self._finds_objects:
+            return max(measured_s, float(np.percentile(outcome.strongest_age_s(), 95)))
+        return measured_s
 
-    def _wait_for_strongest_s(self, outcome: Outcome) -> float:
-        """Return the 95th percentile, over the frames, of the time since the strongest tier ran."""
-        time_s = np.array(outcome.time_s)
-        fresh = (np.array(outcome.tiers) == self._strongest.tiers[0]) | (np.diff(outcome.stretch, prepend=-1) != 0)
-        last = np.maximum.accumulate(np.where(fresh, np.arange(len(fresh)), 0))
-        return float(np.percentile(time_s - time_s[last], 95))
+
+def _line_of(recipe: Recipe) -> Recipe:
+    return replace(recipe, frames=1)
+
+
+def _wait_s(outcome: Outcome) -> float:
+    return float(outcome.strongest_age_s().mean())
 
 
 def _arrivals(strongest: Outcome) -> dict[int, tuple[int, int, int]]:

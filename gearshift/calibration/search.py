@@ -1,118 +1,150 @@
 """The search for the cheapest policy that holds the tolerance."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from gearshift.calibration.judging import Judge
 from gearshift.evaluation.oracle import oracle
 from gearshift.evaluation.recording.blocks import Block, BlockReader
+from gearshift.evaluation.trials.outcome import Outcome
 from gearshift.evaluation.trials.trial import Rig, Trial, try_policies
-from gearshift.footage import TimedFrame
-from gearshift.runtime.bundle.calibration import MIN_SAVING, Calibration, Candidate, Recipe
-from gearshift.runtime.policies.fixed import FixedPolicy
-from gearshift.runtime.policies.registry import SearchRange, build, name_of
+from gearshift.runtime.bundle.calibration import Calibration, Candidate, Recipe
+from gearshift.runtime.policies.registry import SearchRange, build, family_of, name_of, recipes_to_try
 from gearshift.runtime.support.progress import Progress
 
 PERIODS, MAX_PERIOD = 6, 60
+MIN_STILL_S = 3.0
+"""A weaker tier may keep watch only if the footage is still for this long, to show what it does then."""
 MAX_REAL_RUNS = 4
 """After this many, a candidate that has passed is kept even if an untried one might be cheaper."""
 FIRST_STEP_UP = 0.1
 """From then on, a candidate that fails takes with it those up to this much dearer. The step doubles each time."""
-STRONGEST_TIMED_EVERY = 8
+
+Replay = Callable[[Sequence[Recipe]], dict[Recipe, Outcome]]
 
 
-@dataclass(frozen=True)
-class Confirmation:
-    """The chosen policy's run on the real engines, with the strongest tier timed between its frames."""
-
-    candidate: Candidate
-    mean_ms: float
-    strongest_ms: float
+def search_range(calibration: Calibration) -> SearchRange:
+    """Return waits from two frames to the longest that the floors allow."""
+    longest = int(min(calibration.floors.max_age_s * calibration.fps_range[1] + 1e-3, MAX_PERIOD))
+    return SearchRange(np.geomspace(2, max(longest, 4), PERIODS).round().astype(int).tolist(), longest)
 
 
-def search_range(calibration: Calibration, owed_by_wait: np.ndarray) -> SearchRange:
-    """Return waits from two frames to the longest that the floors allow, and the loss that each runs up."""
-    longest = int(calibration.floors.max_age_s * calibration.fps_range[1] + 1e-3)
-    periods = np.geomspace(2, min(max(longest, 4), MAX_PERIOD), PERIODS).round().astype(int).tolist()
-    owed = np.interp(np.array([1.5, *periods]) - 0.5, np.arange(len(owed_by_wait)) + 1, owed_by_wait)
-    return SearchRange(periods, longest, owed.tolist())
+def strongest_of(calibration: Calibration) -> Recipe:
+    """Return the policy that losses are counted from."""
+    return Recipe("fixed", calibration.strongest, guarded=False)
+
+
+def replay(
+    trial: Trial, calibration: Calibration, blocks: Sequence[Block], progress: Progress, recipes: Sequence[Recipe]
+) -> dict[Recipe, Outcome]:
+    """Run some recipes side by side on the recordings."""
+    policies = {name_of(recipe): build(recipe, calibration) for recipe in recipes}
+    outcomes = try_policies(trial, Rig.of(calibration), policies, blocks, progress=progress, label="Comparing policies")
+    return dict(zip(recipes, outcomes.values(), strict=True))
+
+
+def outcomes_of(recipes: Sequence[Recipe], run: Replay) -> dict[Recipe, Outcome]:
+    """Run the recipes that the footage can tell apart. Where nothing is ever still, `watch` is its schedule."""
+    watchful = [each for each in recipes if each.kind == "watch" and not each.rest_tier]
+    outcomes, untried = run(watchful) if watchful else {}, set()
+    for recipe in watchful:
+        outcome = outcomes[recipe]
+        if not any(outcome.still):
+            outcomes[replace(recipe, kind="every")] = outcome
+        if sum(outcome.still) * outcome.frame_s < MIN_STILL_S:
+            untried |= {each for each in recipes if each.rest_tier and replace(each, rest_tier="") == recipe}
+    tried = [each for each in recipes if each not in untried]
+    outcomes |= run([each for each in tried if each not in outcomes])
+    return {recipe: outcomes[recipe] for recipe in tried}
+
+
+def judge_of(trial: Trial, calibration: Calibration, outcomes: Mapping[Recipe, Outcome]) -> Judge:
+    """Judge some outcomes, among which is the strongest tier's."""
+    return Judge(outcomes[strongest_of(calibration)], outcomes, trial.groups, calibration.tolerance, trial.identities)
 
 
 class Search:
-    """Replays recipes on the judged blocks, and confirms the cheapest that passes with a real run."""
+    """Replays every recipe, and confirms the cheapest that passes with a real run.
 
-    def __init__(self, trial: Trial, calibration: Calibration, recipes: list[Recipe], progress: Progress) -> None:
-        self._trial, self._calibration, self._progress = trial, calibration, progress
-        self._blocks = trial.blocks(judged=True)
-        policies = {name_of(recipe): build(recipe, calibration) for recipe in recipes}
-        outcomes = try_policies(
-            trial, Rig.of(calibration), policies, self._blocks, progress=progress, label="Comparing policies"
-        )
-        self._outcomes = {recipe: outcomes[name_of(recipe)] for recipe in recipes}
-        strongest = self._outcomes[Recipe("fixed", calibration.strongest, guarded=False)]
-        self.judge = Judge(strongest, trial.groups, calibration.tolerance)
-        self.candidates = {recipe: self.judge.assess(recipe, outcome) for recipe, outcome in self._outcomes.items()}
-        for recipe in recipes:
-            if trial.no_evidence and recipe.guarded:
-                self._reject(recipe, trial.no_evidence)
+    Tiers and schedules have nothing fitted, so all the footage judges them. A fitted policy gets what it has not seen.
+    """
 
-    def confirm(self, calibration: Calibration) -> Confirmation | None:
-        """Return the cheapest candidate that passes on the real engines, with the final fits; None if none does."""
+    def __init__(
+        self, trial: Trial, calibration: Calibration, timings_ms: Mapping[str, np.ndarray], progress: Progress
+    ) -> None:
+        self._trial, self._calibration, self._timings_ms, self._progress = trial, calibration, timings_ms, progress
+        recipes, strongest = recipes_to_try(calibration, search_range(calibration)), strongest_of(calibration)
+        fitted = [recipe for recipe in recipes if family_of(recipe).fitted]
+        self.candidates: dict[Recipe, Candidate] = {}
+        self._judged_by: dict[Recipe, tuple[Judge, list[Block]]] = {}
+        self._outcomes = self._compare([recipe for recipe in recipes if recipe not in fitted], list(trial.recordings))
+        self.judge, _ = self._judged_by[strongest]
+        if fitted:
+            self._compare([strongest, *fitted], trial.blocks(judged=True))
+
+    def confirm(self, calibration: Calibration) -> None:
+        """Run the cheapest candidates on the real engines, with the final fits, until one passes there too."""
         self._calibration, costs = calibration, calibration.costs
-        passed: dict[Recipe, Confirmation] = {}
+        passed: set[Recipe] = set()
         runs, least_cost = 0, 0.0
         while ranked := replace(calibration, candidates=tuple(self.candidates.values())).ranked(costs):
             recipe, cost = ranked[0].recipe, ranked[0].cost(costs)
             if recipe in passed:  # still the cheapest with its real figures
-                return passed[recipe]
+                return
             if len(ranked) > 1 and (cost < least_cost or (passed and runs >= MAX_REAL_RUNS)):
                 self._reject(recipe, "not confirmed by a real run")
                 continue
-            run = self._run_for_real(recipe)
-            self.candidates[recipe] = run.candidate
-            if calibration.costs_j is None and run.mean_ms >= (1 - MIN_SAVING) * run.strongest_ms:
-                self._reject(recipe, "no faster in a real run")
+            self._run_for_real(recipe)
             runs += 1
             if not self.candidates[recipe].rejection:
-                passed[recipe] = run
+                passed.add(recipe)
             elif runs >= MAX_REAL_RUNS:
                 least_cost = cost * (1 + FIRST_STEP_UP * 2 ** (runs - MAX_REAL_RUNS))
-        return None
+
+    def plain(self) -> Candidate:
+        """Return how a detector's strongest network does alone: with no memory, and no scores to pay for."""
+        recipe, rig = strongest_of(self._calibration), Rig(self._calibration.ladder, raw=True)
+        policies, blocks = {"": build(recipe, None)}, list(self._trial.recordings)
+        (outcome,) = try_policies(self._trial, rig, policies, blocks, progress=self._progress).values()
+        return self._timed(self.judge.assess(recipe, outcome), outcome)
 
     def oracle(self) -> list[tuple[float, float]]:
         """Return the cost and loss of choosing, with hindsight, the best policy for each window, at several prices."""
         costs, outcomes = self._calibration.costs, list(self._outcomes.values())
         points = np.array([outcome.window_points()[:, 0] for outcome in outcomes])
         spent = np.array([np.add.reduceat(outcome.frame_costs(costs), outcome.windows()) for outcome in outcomes])
-        frames, best = len(outcomes[0].tiers), self.judge.strongest_accuracy
+        frames, best = len(outcomes[0].tiers), self.judge.strongest_scores[0]
         return [(each.cost / frames, best - each.accuracy) for each in oracle(points, spent)]
 
+    def _compare(self, recipes: list[Recipe], blocks: list[Block]) -> dict[Recipe, Outcome]:
+        trial, calibration = self._trial, self._calibration
+        outcomes = outcomes_of(recipes, partial(replay, trial, calibration, blocks, self._progress))
+        judge = judge_of(trial, calibration, outcomes)
+        for recipe in (each for each in outcomes if each not in self.candidates):
+            self.candidates[recipe] = self._timed(judge.candidates[recipe], outcomes[recipe])
+            self._judged_by[recipe] = judge, blocks
+            if trial.no_evidence and recipe.guarded:
+                self._reject(recipe, trial.no_evidence)
+        return outcomes
+
+    def _timed(self, candidate: Candidate, outcome: Outcome) -> Candidate:
+        return replace(candidate, p99_ms=float(np.percentile(outcome.frame_costs(self._timings_ms), 99)))
+
     def _reject(self, recipe: Recipe, why: str) -> None:
-        self.candidates[recipe] = replace(self.candidates[recipe], rejection=why)
+        self.candidates[recipe] = replace(self.candidates[recipe], rejection=why, footage_needed_s=0.0)
 
-    def _run_for_real(self, recipe: Recipe) -> Confirmation:
-        trial, rig, name = self._trial, Rig.of(self._calibration), name_of(recipe)
-        strongest = trial.runner(FixedPolicy(self._calibration.strongest), rig, replay=False)
-        reader, strongest_ms = BlockReader(), []
-
-        def timing_the_strongest_too(block: Block) -> Iterator[TimedFrame]:
-            for frame in reader.frames(block):
-                if frame.index == 0:
-                    strongest.start(frame, trial.target_of(block))
-                elif frame.index % STRONGEST_TIMED_EVERY == 1:
-                    strongest_ms.append(strongest.update(frame.pixels, frame.timestamp_s).latency_ms)
-                yield frame
-
+    def _run_for_real(self, recipe: Recipe) -> None:
+        name, (judge, blocks) = name_of(recipe), self._judged_by[recipe]
         outcome = try_policies(
-            trial,
-            rig,
+            self._trial,
+            Rig.of(self._calibration),
             {name: build(recipe, self._calibration)},
-            self._blocks,
-            real_frames=timing_the_strongest_too,
+            blocks,
+            real_frames=BlockReader().frames,
             progress=self._progress,
             label=f"Confirming {name}",
         )[name]
-        mean_ms = float(np.mean(outcome.latency_ms))
-        return Confirmation(self.judge.assess(recipe, outcome), mean_ms, float(np.mean(strongest_ms)))
+        self.candidates[recipe] = self._timed(judge.assess(recipe, outcome), outcome)

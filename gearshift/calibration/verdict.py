@@ -1,46 +1,44 @@
-"""What a calibration found, put so that a sceptic can check it."""
+"""What a calibration found: a sentence, a few rows, and what those leave out."""
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, field
 from itertools import combinations
 
-from gearshift.calibration.search import Confirmation
-from gearshift.runtime.bundle.calibration import Calibration, Candidate
-from gearshift.runtime.policies.registry import family_of, name_of
+from gearshift.calibration.judging import UNPROVEN
+from gearshift.evaluation.recording.blocks import MAX_FRAMES
+from gearshift.evaluation.scoring import METRICS
+from gearshift.evaluation.standings import (
+    BEST_SCHEDULE,
+    BEST_TIER,
+    CHOSEN,
+    EVERY_FRAME,
+    PLAIN,
+    Standing,
+    figure,
+    standings_table,
+)
+from gearshift.runtime.bundle.calibration import MIN_SAVING, Calibration, Candidate
+from gearshift.runtime.policies.registry import STRONGEST, family_of, name_of
 
 BRIEF_S = 60.0
-"""Less footage than this makes for a rough verdict."""
-
-
-@dataclass(frozen=True)
-class VerdictRow:
-    """A line of the verdict's table."""
-
-    role: str
-    name: str
-    cost: float
-    """Per frame, in the verdict's `unit`."""
-    loss: float
-    candidate: Candidate | None = None
-    """None for what cannot be run: the random mix and the oracle."""
+"""Less footage than this shows little of a scene."""
 
 
 @dataclass(frozen=True)
 class Verdict:
-    """The evidence behind a calibration."""
+    """The evidence behind a calibration. A stored calibration alone gives all but the oracle and the times."""
 
     calibration: Calibration
-    metric: str
-    strongest_accuracy: float
-    """Out of 100, against the calibration's reference."""
-    confirmation: Confirmation | None
-    """None when nothing beat the strongest tier."""
-    oracle: list[tuple[float, float]]
+    oracle: list[tuple[float, float]] = field(default_factory=list)
     """Cost and loss."""
-    footage_s: float
-    judged_frames: int
-    recording_s: float
-    fitting_s: float
-    confirming_s: float
+    recording_s: float = math.nan
+    fitting_s: float = math.nan
+    confirming_s: float = math.nan
+
+    @property
+    def metric(self) -> str:
+        """What a candidate's `loss` is in."""
+        return METRICS["detect" if self.calibration.options else "track"]
 
     @property
     def unit(self) -> str:
@@ -48,85 +46,137 @@ class Verdict:
         return "J" if self.calibration.costs_j else "ms"
 
     @property
-    def strongest_cost(self) -> float:
-        """Per frame."""
-        return self.calibration.costs[self.calibration.strongest]
-
-    @property
     def fixed_tiers(self) -> list[Candidate]:
         """Each tier alone, from the weakest to the strongest."""
         return [each for each in self.calibration.candidates if each.recipe.kind == "fixed" and not each.recipe.guarded]
 
-    def rows(self) -> list[VerdictRow]:
-        """Return the choice beside the best of each simpler kind, even where that wins."""
-        candidates = self.calibration.candidates
-        chosen = self.confirmation.candidate if self.confirmation else self.fixed_tiers[-1]
-        rows = [self._row("auto", chosen), self._row("strongest", self.fixed_tiers[-1])]
-        rivals = {
-            "best tier": self.fixed_tiers,
-            "best schedule": [each for each in candidates if each.recipe.kind == "every"],
+    @property
+    def plain(self) -> Candidate:
+        """The strongest network alone on every frame, which savings are counted from."""
+        return self.calibration.plain or self.fixed_tiers[-1]
+
+    @property
+    def chosen(self) -> Candidate:
+        """What `auto` runs."""
+        return (self.calibration.ranked(self.calibration.costs) or self.fixed_tiers[-1:])[0]
+
+    def saving(self, cost: float) -> float:
+        """Return the share of the plain network's cost that is saved."""
+        plain = self._cost(self.plain)
+        return 1 - cost / plain if plain else 0.0
+
+    @property
+    def measures(self) -> list[str]:
+        """The names of those that the tolerance holds for."""
+        return [self.metric, *["HOTA"] * (self.plain.hota_loss is not None)]
+
+    def rows(self, details: bool = False) -> list[tuple[str, Candidate]]:
+        """Return the choice beside the best of each simpler kind that passed every check, each with its role."""
+        candidates, strongest = self.calibration.candidates, self.fixed_tiers[-1]
+        rows = [(CHOSEN, self.chosen), (PLAIN, self.plain)]
+        tier = min((each for each in self.fixed_tiers if not each.rejection), key=self._cost, default=strongest)
+        if self.calibration.plain and tier is not strongest:
+            rows.append((EVERY_FRAME, strongest))
+        rows.append((BEST_TIER, tier))
+        if schedules := [each for each in candidates if each.recipe.kind == "every" and not each.rejection]:
+            rows.append((BEST_SCHEDULE, min(schedules, key=self._cost)))
+        return rows + [("paper", each) for each in candidates if details and family_of(each.recipe).from_a_paper]
+
+    def table(self, details: bool = False) -> tuple[list[str], list[list[str]]]:
+        """Return the headings and cells of `rows`. The first two columns are text."""
+        rows, joules = self.rows(details), self.calibration.costs_j
+        headings, cells = standings_table([self._standing(*row) for row in rows])
+        for line, (_, candidate) in zip(cells, rows, strict=True):
+            line += [f"{max(candidate.worst_loss, 0.0):.1f}", *([figure(candidate.cost(joules))] if joules else [])]
+        return [*headings, "most lost", *["J"] * bool(joules)], cells
+
+    def hindsight(self) -> list[str]:
+        """Say what two things that cannot be run would save within the tolerance, by the first measure alone."""
+        tolerance = self.calibration.tolerance
+        mixes = [
+            self._cost(strong) + (self._cost(weak) - self._cost(strong)) * (tolerance - strong.loss) / gap
+            for weak, strong in combinations(self.fixed_tiers, 2)
+            if weak.loss > tolerance >= strong.loss and (gap := weak.loss - strong.loss)
+        ]
+        costs = {
+            "A random mix of two tiers": mixes,
+            "An oracle that knows the best policy for each moment": [x for x, loss in self.oracle if loss <= tolerance],
         }
-        rows += [self._row(role, self._best(kind)) for role, kind in rivals.items() if kind]
-        rows += [self._row("paper", each) for each in candidates if family_of(each.recipe).from_a_paper]
-        if mix := self._best_mix():
-            rows.append(mix)
-        if holding := [point for point in self.oracle if point[1] <= self.calibration.tolerance]:
-            rows.append(VerdictRow("oracle", "knows the future", *min(holding)))
-        return rows
+        return [f"{what} would save {self.saving(min(each)):.0%}." for what, each in costs.items() if each]
 
     def sentence(self) -> str:
         """Say in plain words what `auto` will do, and what that is worth."""
-        calibration = self.calibration
-        basis = "labels" if calibration.reference == "labels" else "the strongest tier's own answers, smoothed"
-        if self.confirmation is None:
+        calibration, chosen, recipe = self.calibration, self.chosen, self.chosen.recipe
+        if chosen is self.fixed_tiers[-1]:
             return (
-                f"Nothing cheaper than {calibration.strongest} passed every check at a tolerance of "
-                f"{calibration.tolerance:g}, judged by {basis}, so auto runs that tier on every frame."
+                f"auto runs {calibration.strongest} on every frame, as nothing cheaper was shown to lose at most "
+                f"{_points(calibration.tolerance)} and to pass every check."
             )
-        run, chosen = self.confirmation, self.confirmation.candidate
-        saving = f"{run.mean_ms:.1f} ms a frame against the strongest tier's {run.strongest_ms:.1f} ms"
-        if calibration.costs_j:
-            saving += f" ({chosen.cost(calibration.costs):.3g} J above idle against {self.strongest_cost:.3g} J)"
-        opening = "Nothing beats a fixed tier here, so auto" if chosen.recipe.kind == "fixed" else "auto"
-        does = family_of(chosen.recipe).in_words.format(**vars(chosen.recipe))
-        change = f"losing {chosen.loss:.1f}" if chosen.loss >= 0 else f"gaining {-chosen.loss:.1f}"
+        does = family_of(recipe).in_words.format(**vars(recipe))
+        measures = " or ".join(self.measures)
         return (
-            f"{opening} {does}: in a real run on {self.judged_frames} frames that it was not "
-            f"fitted on, {saving}, {change} points of {self.metric}, judged by {basis}."
+            f"auto {does}, which saves {self.saving(self._cost(chosen)):.0%} of the "
+            f"plain network's {'energy' if calibration.costs_j else 'time'} and should lose at most "
+            f"{_points(round(max(chosen.worst_loss, 0.0), 1))} of {measures} on footage like this."
         )
 
     def caveats(self) -> list[str]:
-        """Return what the sentence leaves out."""
+        """Return what the sentence and the rows leave out."""
         calibration = self.calibration
-        notes = [f"Dropped {tier}. {why}" for tier, why in calibration.dropped.items()]
-        for row in self.rows():
-            if row.candidate and row.candidate.rejection and row.loss <= calibration.tolerance:
-                notes.append(f"{row.name} holds the tolerance but was ruled out: {row.candidate.rejection}.")
-        if calibration.reference == "labels":
-            notes.append(f"The strongest tier's own {self.metric} is {self.strongest_accuracy:.1f}.")
-        if self.footage_s < BRIEF_S:
-            notes.append(f"This rests on only {self.footage_s:.0f} s of footage. A few minutes make it more certain.")
+        notes = [self._basis(), *self._more_footage()]
+        notes += ["The machine was busy, so the times are rough."] * calibration.timed_while_busy
+        notes += [f"Dropped {tier}. {why}" for tier, why in calibration.dropped.items()]
+        cheaper = (each for each in calibration.candidates if self._is_cheaper(each) and each.rejection != UNPROVEN)
+        if holding := [each for each in cheaper if each.rejection and each.worst_loss <= calibration.tolerance]:
+            best = min(holding, key=self._cost)
+            notes.append(f"{name_of(best.recipe)} holds the tolerance but was ruled out: {best.rejection}.")
         if names := calibration.unverified_classes:
             shown = ", ".join(names[:6]) + (f" and {len(names) - 6} more" if len(names) > 6 else "")
             notes.append(f"Unverified, as they were seen too little or not at all: {shown}.")
         return notes
 
-    def _row(self, role: str, candidate: Candidate) -> VerdictRow:
-        return VerdictRow(
-            role, name_of(candidate.recipe), candidate.cost(self.calibration.costs), candidate.loss, candidate
+    def _basis(self) -> str:
+        calibration = self.calibration
+        yardstick = f"{calibration.strongest} on every frame" + " with a memory of objects" * bool(calibration.plain)
+        by = "by labels" if calibration.reference == "labels" else "without labels, with that as 100"
+        on = f", on {_duration(calibration.footage_s)} of footage" if calibration.footage_s else ""
+        return f'Losses are counted from "{STRONGEST}", which is {yardstick}. They were judged {by}{on}.'
+
+    def _more_footage(self) -> list[str]:
+        calibration = self.calibration
+        most_s = MAX_FRAMES / calibration.fps_range[1]
+        near = [
+            each for each in calibration.candidates if self._is_cheaper(each) and 0 < each.footage_needed_s < most_s
+        ]
+        if best := min(near, key=self._cost, default=None):
+            return [
+                f"This is a careful choice. About {_duration(best.footage_needed_s)} of such footage may show that "
+                f"{name_of(best.recipe)} holds too, which would save {self.saving(self._cost(best)):.0%}."
+            ]
+        return ["So little footage shows little of a scene. Record a few minutes."] * (
+            0 < calibration.footage_s < BRIEF_S
         )
 
-    def _best(self, candidates: list[Candidate]) -> Candidate:
-        """Return the cheapest within the tolerance, or else the nearest to it."""
-        costs, tolerance = self.calibration.costs, self.calibration.tolerance
-        return min(candidates, key=lambda each: (max(each.loss, tolerance), each.cost(costs)))
+    def _is_cheaper(self, candidate: Candidate) -> bool:
+        return candidate.recipe.guarded and self._cost(candidate) < (1 - MIN_SAVING) * self._cost(self.chosen)
 
-    def _best_mix(self) -> VerdictRow | None:
-        """Return the cheapest random mix of two tiers that is expected to lose just the tolerance."""
-        tolerance, mixes = self.calibration.tolerance, []
-        for weak, strong in combinations((self._row("", tier) for tier in self.fixed_tiers), 2):
-            if weak.loss > tolerance >= strong.loss:
-                share = (tolerance - strong.loss) / (weak.loss - strong.loss)
-                name = f"{share:.0%} {weak.name}, else {strong.name}".replace("fixed:", "")
-                mixes.append(VerdictRow("random mix", name, strong.cost + share * (weak.cost - strong.cost), tolerance))
-        return min(mixes, key=lambda row: row.cost, default=None)
+    def _cost(self, candidate: Candidate) -> float:
+        return candidate.cost(self.calibration.costs)
+
+    def _standing(self, role: str, candidate: Candidate) -> Standing:
+        """Without labels only differences are known, so what they are counted from scores 100."""
+        calibration = self.calibration
+        best = calibration.strongest_scores if calibration.reference == "labels" else {}
+        losses = zip(self.measures, (candidate.loss, candidate.hota_loss or 0.0), strict=False)
+        scores = {measure: best.get(measure, 100.0) - loss for measure, loss in losses}
+        name = STRONGEST if candidate.recipe == self.fixed_tiers[-1].recipe else name_of(candidate.recipe)
+        name += " --raw" * (candidate is calibration.plain)
+        return Standing(role, name, candidate.cost(calibration.costs_ms), candidate.p99_ms or math.nan, scores)
+
+
+def _points(points: float) -> str:
+    return f"{points:g} point" + "s" * (points != 1)
+
+
+def _duration(seconds: float) -> str:
+    return f"{seconds:.0f} s" if seconds < 120 else f"{seconds / 60:.0f} minutes"

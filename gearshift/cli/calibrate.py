@@ -14,7 +14,6 @@ from gearshift.runtime.bundle.options import DEFAULT_MAX_AGE_S, DEFAULT_MAX_STRO
 if TYPE_CHECKING:
     from gearshift.calibration import Verdict
     from gearshift.calibration.costs import JoulesPerFrame
-    from gearshift.calibration.verdict import VerdictRow
 
 
 class Cost(str, Enum):
@@ -27,7 +26,9 @@ class Cost(str, Enum):
 def command(
     bundle: Annotated[Path, typer.Argument(help="The bundle, in which the calibration is stored.")],
     footage: options.FootageArgument,
-    tolerance: Annotated[float, typer.Option(help="Points of F1 or mean IoU, out of 100, that may be lost.")] = 1.0,
+    tolerance: Annotated[
+        float, typer.Option(help="Points out of 100 that may be lost: of F1 and HOTA, or of mean IoU.")
+    ] = 1.0,
     minimize: Annotated[Cost, typer.Option(help="Energy is metered above idle, at the footage's pace.")] = Cost.time,
     classes: options.ClassesOption = None,
     conf: options.ConfOption = None,
@@ -39,6 +40,9 @@ def command(
         float, typer.Option(help="Most seconds without the strongest tier.")
     ] = DEFAULT_MAX_STRONGEST_AGE_S,
     chart: Annotated[Path | None, typer.Option(help="Where the chart goes; by default, into the bundle.")] = None,
+    details: Annotated[bool, typer.Option("--details", help="Also list the papers' policies and the oracle.")] = False,
+    start: options.StartOption = 0.0,
+    frames: options.FramesOption = None,
     device: options.DeviceOption = "auto",
     threads: options.ThreadsOption = None,
     topic: options.TopicOption = None,
@@ -54,7 +58,7 @@ def command(
         meter = _joules_per_frame(device, resources) if minimize is Cost.energy else None
         verdict = calibrate(
             bundle,
-            find_clips(footage, topic=topic, fps=fps, progress=progress),
+            find_clips(footage, topic=topic, fps=fps, start_s=start, frames=frames, progress=progress),
             tolerance=tolerance,
             classes=options.parse_classes(classes),
             conf=conf,
@@ -68,7 +72,7 @@ def command(
             meter=meter,
             progress=progress,
         )
-    _show(verdict)
+    show_verdict(verdict, details)
     draw_verdict(verdict, chart)
     say(f"Every candidate is drawn in {chart}")
 
@@ -85,19 +89,8 @@ def _joules_per_frame(device: str, resources: ExitStack) -> "JoulesPerFrame":
     return joules_per_frame(meter)
 
 
-def _show(verdict: "Verdict") -> None:
-    headings = ["", "policy", verdict.unit, "saved", f"{verdict.metric} lost [90%]", "late s"]
-    columns = len(headings) - (verdict.calibration.options is None)  # a tracker meets no new objects
-    print_table(headings[:columns], (_cells(row, verdict)[:columns] for row in verdict.rows()), text_columns=2)
-    say(verdict.sentence())
-    for caveat in verdict.caveats():
-        say(caveat)
-
-
-def _cells(row: "VerdictRow", verdict: "Verdict") -> list[str]:
-    loss, delay = f"{row.loss:.1f}", ""
-    if row.candidate:
-        loss += " [{:.1f}, {:.1f}]".format(*row.candidate.loss_interval)
-        delay = f"{row.candidate.delay_s:.2f}"
-    saved = 1 - row.cost / verdict.strongest_cost if verdict.strongest_cost else 0.0
-    return [row.role, row.name, f"{row.cost:.3g}", f"{saved:.0%}", loss, delay]
+def show_verdict(verdict: "Verdict", details: bool = False) -> None:
+    """Print the sentence, the rows and the notes."""
+    say(verdict.sentence() + "\n")
+    print_table(*verdict.table(details), text_columns=2)
+    say("\n" + "\n".join(verdict.caveats() + verdict.hindsight() * details))

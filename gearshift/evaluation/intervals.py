@@ -31,17 +31,22 @@ def jackknife(
     second: np.ndarray,
     confidence: float = CONFIDENCE,
 ) -> Estimate:
-    """Estimate a comparison of two tables' sums, by leaving out each pair of rows in turn.
+    """Estimate a comparison of two tables' sums, whose rows are paired."""
+    return jackknife_of(lambda sums: compare(*sums), np.array([first, second]), confidence)
+
+
+def jackknife_of(statistic: Callable[[np.ndarray], np.ndarray], tables: np.ndarray, confidence: float) -> Estimate:
+    """Estimate a statistic of the sums of (tables, samples, ...), by leaving out each sample of all tables in turn.
 
     With Student's t this stays honest for three samples, where a bootstrap would not. Empty rows are no samples.
     """
-    counted = first.any(axis=1) | second.any(axis=1)
-    first, second, count = first[counted].astype(float), second[counted].astype(float), int(counted.sum())
+    tables = tables[:, tables.any(axis=(0, *range(2, tables.ndim)))].astype(float)
+    sums, count = tables.sum(axis=1), tables.shape[1]
     with np.errstate(divide="ignore", invalid="ignore"):
-        value = float(compare(first.sum(axis=0), second.sum(axis=0)))
+        value = float(statistic(sums))
         if count < 2:
             return Estimate(value)
-        error = np.sqrt((count - 1) * compare(first.sum(axis=0) - first, second.sum(axis=0) - second).var())
+        error = np.sqrt((count - 1) * statistic(sums[:, None] - tables).var())
     margin = float(stdtrit(count - 1, (1 + confidence) / 2) * error)
     return Estimate(value, value - margin, value + margin)
 

@@ -11,6 +11,7 @@ from typer.testing import CliRunner
 
 from gearshift import Detector, GearshiftError
 from gearshift.calibration import calibrate
+from gearshift.calibration.costs import Costs
 from gearshift.cli.main import make_app
 from gearshift.footage import find_clips
 from gearshift.footage.metrics import score_detections
@@ -63,8 +64,8 @@ def test_auto_saves_most_of_the_networks_on_new_frames_and_keeps_the_boxes(calib
     for index, found in enumerate(results, 200):
         assert len(found) == 2 and iou_matrix(strollers(index), found.xyxy).max(axis=1).min() > 0.7
         assert np.isfinite([found.aleatoric, found.epistemic]).all()
-    rows = {row.role: row for row in verdict.rows()}
-    assert rows["oracle"].cost <= rows["auto"].cost < rows["best tier"].cost and "best schedule" in rows
+    costs = {role: candidate.cost(verdict.calibration.costs) for role, candidate in verdict.rows()}
+    assert min(verdict.oracle)[0] <= costs["chosen"] <= costs["best schedule"] < costs["best fixed tier"]
     assert verdict.calibration.unverified_classes == ("small objects", "blue")
 
 
@@ -98,7 +99,7 @@ def test_unfamiliar_light_is_reported_and_shifts_up(calibrated):
     assert (found.health, found.shifted_up) == ("unfamiliar", True)
 
 
-@pytest.mark.parametrize("options", [{"conf": 0.5}, {"iou": 0.4}, {"max_age_s": 2.0}])
+@pytest.mark.parametrize("options", [{"conf": 0.8}, {"iou": 0.4}, {"max_age_s": 2.0}])
 def test_other_settings_are_noticed_and_get_the_strongest_tier(calibrated, options, caplog):
     assert {found.tier for found in play(auto(calibrated[0], **options), map(street, range(4)))} == {STRONGEST}
     assert f"made with {next(iter(options))}=" in caplog.text
@@ -134,8 +135,10 @@ def test_another_device_ranks_the_candidates_by_its_own_timings(bundle, monkeypa
 def test_when_nothing_beats_a_fixed_tier_it_says_so(bundle, footage):
     verdict = run(bundle, footage, meter=lambda step, fps: 5.0 if step().tier == "coast" else 1.0)
     assert "neither cheaper nor better than tiny-160" in verdict.calibration.dropped["tiny-80"]
-    assert verdict.confirmation is None and "runs that tier on every frame" in verdict.sentence()
-    assert verdict.calibration.ranked({"coast": 0.02, STRONGEST: 1.0, "scores": 0.0})  # on another device
+    assert "runs tiny-160 on every frame" in verdict.sentence()
+    assert verdict.calibration.ranked(
+        {"coast": 0.02, STRONGEST: 1.0, "scores": 0.0, "velocity": 0.01}
+    )  # on another device
     assert {found.tier for found in play(auto(bundle), map(street, range(4)))} == {STRONGEST}
 
 
@@ -176,9 +179,9 @@ def test_labels_beside_the_footage_are_the_reference(tmp_path):
     (video.parent / "gt").mkdir()
     np.savetxt(video.parent / "gt/gt.txt", rows, "%d", ",")
     verdict = run(folder, video.parent, classes="person")
-    assert (verdict.calibration.reference, round(verdict.strongest_accuracy)) == ("labels", 67)
+    assert (verdict.calibration.reference, round(verdict.calibration.strongest_scores["F1"])) == ("labels", 67)
     np.savetxt(video.parent / "gt/gt.txt", np.array(rows) * (1, 1, 0.5, 0.5, 0.5, 0.5, 1, 1, 1), "%d", ",")
-    with pytest.raises(GearshiftError, match="another frame size"):
+    with pytest.raises(GearshiftError, match="if scaled by about"):
         run(folder, video.parent, classes="person")
 
 
@@ -186,7 +189,7 @@ def test_black_frames_and_a_cut_in_the_footage_do_not_blunt_the_checks(tmp_path)
     folder = detector_bundle(tmp_path / "bundle", sizes=[(48, 80)], taps=0).path
     frames = [street(0) * 0] * 3 + [street(index)[:: 1 if index < 55 else -1] for index in range(87)]
     verdict = run(folder, write_street(tmp_path / "clip.avi", frames))
-    assert verdict.confirmation.candidate.least_agreement > 0.95
+    assert verdict.chosen.least_agreement > 0.95
     assert auto(folder).update(street(0) // 3).health == "unfamiliar"
 
 
@@ -232,13 +235,16 @@ def test_what_cannot_be_calibrated_is_explained(bundle, tmp_path, frames, option
 def test_the_command_on_real_footage_predicts_the_labelled_loss(shared, yolo_bundle, tmp_path, monkeypatch, tolerance):
     # Set costs, so that what is chosen does not depend on this machine's load.
     costs_ms = {"yolov8n-128": 5.0, "yolov8n-192": 10.0, "yolov8n-256": 16.0, "coast": 1.5, "scores": 2.0}
-    monkeypatch.setattr("gearshift.calibration.fitting.measure_costs", lambda *_: (costs_ms, None))
+    costs_ms["velocity"] = 0.5
+    monkeypatch.setattr("gearshift.calibration.fitting.measure_costs", lambda *_: Costs(costs_ms, costs_ms))
     folder = shutil.copytree(yolo_bundle, tmp_path / "bundle")
     (clip,) = find_clips(shared / "data/multi/TUD-Stadtmitte")
     first = write_street(tmp_path / "first.avi", (frame.pixels for frame in clip.cut(0, 89).frames()), clip.fps)
     arguments = ["calibrate", str(folder), str(first), "--classes", "person", "--threads=1", f"--tolerance={tolerance}"]
     shown = CliRunner().invoke(make_app(), arguments, catch_exceptions=False).output
-    assert "best tier" in shown and "best schedule" in shown and "in a real run" in " ".join(shown.split())
+    assert (
+        all(words in shown for words in ("plain network", "best fixed tier", "p99", "HOTA")) and "oracle" not in shown
+    )
     assert cv2.imread(str(folder / "verdict.png")).std() > 10
 
     second, f1 = clip.cut(89), {}

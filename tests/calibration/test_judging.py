@@ -37,6 +37,7 @@ def outcome(small_found=1.0, newcomer_from=100, strongest_every=1):
         result.tiers.append("weak" if frame % strongest_every else "tier")
         result.time_s.append(frame / 30)
         result.stretch.append(1)
+        result.ran_flow.append(False)
     return result
 
 
@@ -54,7 +55,7 @@ def outcome(small_found=1.0, newcomer_from=100, strongest_every=1):
     ],
 )
 def test_a_good_mean_does_not_excuse_lateness_or_a_sacrificed_group(options, tolerance, rejection):
-    judge = Judge(outcome(), ("all", "small objects"), tolerance)
+    judge = Judge(outcome(), {}, ("all", "small objects"), tolerance)
     assert judge.assess(Recipe("fixed", "tier"), outcome(**options)).rejection == rejection
 
 
@@ -63,13 +64,15 @@ def test_a_class_that_shows_for_one_second_cannot_be_lost_whole():
     for frame in range(FRAMES):
         shows = 150 <= frame < 180
         strongest.points[frame][1], blind.points[frame][1] = (2 * shows, 2 * shows), (0, shows)
-    assert Judge(strongest, ("all", "dog"), 1).assess(Recipe("dqn"), blind).rejection == "loses 100 points on dog"
+    assert Judge(strongest, {}, ("all", "dog"), 1).assess(Recipe("dqn"), blind).rejection == "loses 100 points on dog"
 
 
 def test_brief_footage_leaves_the_audits_more_room():
     audited = outcome()
-    audited.least_agreement = 0.9  # over 10 s
-    assert Judge(outcome(), ("all", "small"), 1).assess(Recipe("dqn"), audited).least_agreement == pytest.approx(0.87)
+    audited.agreement = [0.95, np.nan, 0.9]  # over 10 s
+    assert Judge(outcome(), {}, ("all", "small"), 1).assess(Recipe("dqn"), audited).least_agreement == pytest.approx(
+        0.87
+    )
 
 
 def test_tiers_are_ordered_by_measurement_and_a_useless_one_is_dropped():

@@ -40,7 +40,7 @@ def test_bench_and_calibrate_find_the_same_loss(tmp_path, task):
             trial = TrackerTrial(engines, [whole, extra], Floors(), box, False, silent)
         policies = {name: build(recipe, None) for name, recipe in recipes.items()}
         outcomes = try_policies(trial, Rig(bundle.ladder), policies, [whole], real_frames=lambda _: clip.frames())
-    loss = Judge(outcomes["strongest"], trial.groups, 1).assess(recipes["every:9"], outcomes["every:9"]).loss
+    loss = Judge(outcomes["strongest"], {}, trial.groups, 1).assess(recipes["every:9"], outcomes["every:9"]).loss
 
     schedule, strongest = benchmark(
         bundle, clip, policies="every:9", box=box, device="cpu", threads=1, **QUICK

@@ -88,7 +88,7 @@ def test_without_labels_the_loss_is_not_understated_and_each_depth_gets_threshol
 def test_a_box_outranks_the_labels_which_may_be_of_another_object(tmp_path):
     footage = film(tmp_path / "walk", map(scene, xywh_to_xyxy(PATH_XYWH)), [[5, 5, 20, 20]] * len(PATH_XYWH))
     verdict = run(bundle_with(tmp_path / "bundle"), footage, box=PATH_XYWH[0])
-    assert verdict.calibration.reference == "strongest" and verdict.strongest_accuracy > 60
+    assert verdict.calibration.reference == "strongest" and verdict.calibration.strongest_scores["mean IoU"] > 60
 
 
 def test_what_moves_is_picked_even_under_a_pan():
@@ -117,4 +117,4 @@ def test_the_ladder_keeps_only_tiers_that_are_worth_their_cost():
 
 
 def test_a_tracker_without_a_presence_head_replays_as_it_runs(tmp_path, walk):
-    assert run(tracker_bundle(tmp_path / "bundle").path, walk).strongest_accuracy > 70
+    assert run(tracker_bundle(tmp_path / "bundle").path, walk).calibration.strongest_scores["mean IoU"] > 70

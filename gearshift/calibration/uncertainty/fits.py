@@ -76,10 +76,10 @@ def overlap_with(
     return iou, track
 
 
-def fit_scores(trial: DetectorTrial, progress: Progress) -> dict[str, DetectorFit]:
+def fit_scores(trial: DetectorTrial, ladder: Sequence[str], progress: Progress) -> dict[str, DetectorFit]:
     """Fit each tier's scores and thresholds on the fitting blocks alone, for the policies that are to be judged."""
     fits = {}
-    for tier in _tapped(trial, trial.engines.bundle.manifest.tier_names, "Fitting scores", progress):
+    for tier in _tapped(trial, ladder, "Fitting scores", progress):
         try:
             fit = fit_score_model(gather_samples(trial, tier, trial.blocks(judged=False)))
             fits[tier] = DetectorFit(fit.model, fit_thresholds(fit))
@@ -89,15 +89,19 @@ def fit_scores(trial: DetectorTrial, progress: Progress) -> dict[str, DetectorFi
 
 
 def fit_with_intervals(trial: DetectorTrial, ladder: Sequence[str], progress: Progress) -> dict[str, DetectorFit]:
-    """Fit each tier's scores, thresholds and intervals on all the footage, so that all of it counts as familiar."""
+    """Fit each tier's scores, thresholds and intervals on all the footage, so that all of it counts as familiar.
+
+    Only labels give intervals. The stand-in for them shares the network's errors, so its bounds would not cover.
+    """
     fits, blocks = {}, list(trial.recordings)
     for tier in _tapped(trial, ladder, "Fitting intervals", progress):
         try:
             fit = fit_score_model(gather_samples(trial, tier, blocks))
-            fits[tier] = DetectorFit(fit.model, fit_thresholds(fit), fit_intervals(fit, trial.reference))
+            intervals = fit_intervals(fit, "labels") if trial.wholly_labelled else None
+            fits[tier] = DetectorFit(fit.model, fit_thresholds(fit), intervals)
         except CalibrationError as error:
             logger.warning("%s has no uncertainty scores. %s", tier, error)
-    if not fits:
+    if not (fits and trial.wholly_labelled):
         return fits
     *_, strongest = fits
     some = blocks[:: -(-len(blocks) // WIDENING_BLOCKS)]

@@ -8,7 +8,11 @@ from itertools import pairwise
 import numpy as np
 
 from gearshift.footage import Clip, TimedFrame
+from gearshift.footage.folders import entries
+from gearshift.footage.sources.images import images_of
+from gearshift.runtime.bundle.calibration import Calibration, SeenFootage
 from gearshift.runtime.support.errors import CalibrationError
+from gearshift.runtime.support.files import sha256_of
 
 logger = logging.getLogger(__name__)
 
@@ -17,7 +21,8 @@ MAX_FRAMES = 9000
 """Longer footage is sampled evenly, which bounds the time, memory and disk of a calibration."""
 MAX_BLOCK_FRAMES = 250
 CYCLE = 3
-"""Of each three blocks the first is fitted on. The policies have few parameters, so judging gets the most."""
+"""Of each three blocks the first is fitted on, and what was fitted is judged on the others."""
+DIGESTED_BYTES = 1 << 16
 
 
 @dataclass(frozen=True)
@@ -80,6 +85,30 @@ def stretches(blocks: Sequence[Block]) -> list[list[Block]]:
             groups.append([])
         groups[-1].append(block)
     return groups
+
+
+def footage_in(blocks: Sequence[Block]) -> tuple[SeenFootage, ...]:
+    """Return which frames the blocks hold, for a calibration to remember."""
+    digests = {clip: _digest(clip) for clip in {block.source for block in blocks}}
+    ends = ((stretch[0], stretch[-1].clip) for stretch in stretches(blocks))
+    return tuple(
+        SeenFootage(digests[first.source], first.clip.start, last.start + last.frame_count) for first, last in ends
+    )
+
+
+def share_calibrated_on(calibration: Calibration, clip: Clip) -> float:
+    """Return the share of a clip's frames that a calibration saw."""
+    digest, frames = _digest(clip), clip.start + np.arange(clip.frame_count)
+    seen = [(each.start <= frames) & (frames < each.stop) for each in calibration.footage if each.digest == digest]
+    return float(np.any(seen, axis=0).mean())
+
+
+def _digest(clip: Clip) -> str:
+    """Know footage by its files' sizes and by how the largest begins, which outlast a copy or a new name."""
+    files = (images_of(clip.path) or entries(clip.path)) if clip.path.is_dir() else [clip.path]
+    sizes = [path.stat().st_size * path.is_file() for path in files]
+    with files[int(np.argmax(sizes))].open("rb") as largest:
+        return sha256_of(ascii((sizes, clip.topic)).encode() + largest.read(DIGESTED_BYTES))[:20]
 
 
 class BlockReader:

@@ -1,7 +1,7 @@
 """Recording every tier of a detector, and reading the answers back."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -23,14 +23,26 @@ from gearshift.runtime.support.stopwatch import Stopwatch
 BATCH_ROWS = 64
 
 
+@dataclass(frozen=True)
+class DetectorRecording(Recording):
+    """A file that holds every class, of which only `classes` are read."""
+
+    classes: tuple[int, ...] | None = None
+
+    def wanted(self, class_id: np.ndarray) -> np.ndarray:
+        """Tell which boxes are read."""
+        return np.full(len(class_id), True) if self.classes is None else np.isin(class_id, self.classes)
+
+
 def record_detector(
     engines: Engines, blocks: Sequence[Block], options: DetectOptions, progress: Progress
-) -> dict[Block, Recording]:
-    """Record each block. Weaker boxes are kept too, for the reference."""
+) -> dict[Block, DetectorRecording]:
+    """Record each block. Weaker boxes and other classes are kept too, for the reference and for other settings."""
+    classes, options = options.classes, replace(options, classes=None)
     lane = engines.backend.detector_lane(options_for_linking(options), {}, Stopwatch())
     answer = partial(_answer, lane, engines.bundle.manifest.tiers, options.conf)
     recorder = Recorder(engines, sum(block.clip.frame_count for block in blocks), progress)
-    return {block: recorder.record(block, options, answer) for block in blocks}
+    return {block: DetectorRecording(recorder.record(block, options, answer).path, classes) for block in blocks}
 
 
 def _answer(lane: DetectorLane, tiers: Sequence[Tier], conf: float, frames: Iterator[TimedFrame]) -> Arrays:
@@ -51,15 +63,16 @@ def _answer(lane: DetectorLane, tiers: Sequence[Tier], conf: float, frames: Iter
     return arrays
 
 
-def recorded_boxes(recording: Recording, tier: str, conf: float = 0.0) -> list[RawDetections]:
+def recorded_boxes(recording: DetectorRecording, tier: str, conf: float = 0.0) -> list[RawDetections]:
     """Return a tier's detections above `conf`, frame by frame."""
-    kept = (rows[rows[:, 4] > conf] for rows in _per_frame(recording, f"{tier} boxes"))
+    kept = (rows[(rows[:, 4] > conf) & recording.wanted(rows[:, 5])] for rows in _per_frame(recording, f"{tier} boxes"))
     return [RawDetections(rows[:, :4], rows[:, 4], rows[:, 5].astype(np.intp)) for rows in kept]
 
 
-def recorded_features(recording: Recording, tier: str) -> list[np.ndarray]:
+def recorded_features(recording: DetectorRecording, tier: str) -> list[np.ndarray]:
     """Return, frame by frame, a row for each scored detection: its cross-layer score, then its last tap's features."""
-    return _per_frame(recording, f"{tier} features")
+    frames = zip(_per_frame(recording, f"{tier} features"), _per_frame(recording, f"{tier} boxes"), strict=True)
+    return [features[recording.wanted(boxes[: len(features), 5])] for features, boxes in frames]
 
 
 def _per_frame(recording: Recording, name: str) -> list[np.ndarray]:
@@ -95,7 +108,7 @@ def feature_scores(bank: Bank, x: np.ndarray, cross_layer: np.ndarray) -> np.nda
 
 
 def recorded_frames(
-    recording: Recording, tiers: Sequence[str], conf: float, banks: Mapping[str, Bank], raw_scores: RawScores
+    recording: DetectorRecording, tiers: Sequence[str], conf: float, banks: Mapping[str, Bank], raw_scores: RawScores
 ) -> list[TimedFrame]:
     """Return a block's frames for replay."""
     by_tier = [

@@ -19,9 +19,8 @@ from gearshift.runtime.loop.executors import RecordedPixels, Request
 from gearshift.runtime.support.files import atomic_path, cache_dir, sha256_of
 from gearshift.runtime.support.progress import Progress
 
-CONTENT_VERSION = 1
+CONTENT_VERSION = 2
 """Part of every file's name: raise it when what is recorded changes."""
-JPEG_QUALITY = 95
 
 Arrays = dict[str, np.ndarray]
 
@@ -39,8 +38,8 @@ class Recording:
 
     def frames(self, answers: Iterable[Callable[[Request], Any]]) -> list[TimedFrame]:
         """Return frames for `ReplayExecutor`, each with its way of answering a request."""
-        jpegs, ends, sizes, times = self.read("jpegs", "jpeg_ends", "size_wh", "time_s")
-        greys: Any = (cv2.imdecode(jpeg, cv2.IMREAD_GRAYSCALE) for jpeg in np.split(jpegs, ends[:-1]))
+        pngs, ends, sizes, times = self.read("pngs", "png_ends", "size_wh", "time_s")
+        greys: Any = (cv2.imdecode(png, cv2.IMREAD_GRAYSCALE) for png in np.split(pngs, ends[:-1]))
         frames: Any = map(Frame, map(RecordedPixels, greys, answers), map(tuple, sizes.tolist()))  # type: ignore[arg-type]
         return list(map(TimedFrame, frames, times.tolist(), range(len(times))))
 
@@ -62,8 +61,8 @@ class Recorder:
         if not _is_whole(path):
             frames: list[tuple[np.ndarray, tuple[int, int], float, tuple[float, float]]] = []
             arrays = answer(self._noting(block, frames))
-            jpegs, sizes, times, lighting = zip(*frames, strict=True)
-            arrays |= {"jpegs": np.concatenate(jpegs), "jpeg_ends": np.cumsum([len(jpeg) for jpeg in jpegs])}
+            pngs, sizes, times, lighting = zip(*frames, strict=True)
+            arrays |= {"pngs": np.concatenate(pngs), "png_ends": np.cumsum([len(png) for png in pngs])}
             arrays |= {"size_wh": np.array(sizes), "time_s": np.array(times), "lighting": np.array(lighting)}
             with atomic_path(path) as partial:
                 np.savez(partial, **arrays)  # type: ignore[arg-type]
@@ -76,8 +75,8 @@ class Recorder:
             frame = as_frame(timed.pixels)
             grey = small_grey(frame, fit_within(frame.size_wh, GREY_LONG_SIDE))
             glance = Glance(grey)
-            jpeg = cv2.imencode(".jpg", grey, [cv2.IMWRITE_JPEG_QUALITY, JPEG_QUALITY])[1].ravel()
-            frames.append((jpeg, frame.size_wh, timed.timestamp_s, (glance.brightness, glance.contrast)))
+            png = cv2.imencode(".png", grey)[1].ravel()  # without loss, so that flow replays exactly
+            frames.append((png, frame.size_wh, timed.timestamp_s, (glance.brightness, glance.contrast)))
             yield timed
             self._progress("Recording", self._done + len(frames), self._total)
 

@@ -3,12 +3,14 @@
 import logging
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from copy import copy
 from dataclasses import replace
 
 import numpy as np
 
 from gearshift.evaluation.recording.blocks import Block, stretches
 from gearshift.evaluation.recording.detector import (
+    DetectorRecording,
     RawScores,
     feature_scores,
     record_detector,
@@ -21,13 +23,12 @@ from gearshift.evaluation.scoring import object_points
 from gearshift.evaluation.trials.outcome import Mark
 from gearshift.evaluation.trials.trial import Rig, Trial
 from gearshift.footage import Clip, FrameLabels, ObjectLabels, TimedFrame
-from gearshift.footage.metrics import match_frame
+from gearshift.footage.labels.fit import require_labels_meet_boxes
 from gearshift.runtime.bundle.options import DetectOptions, Floors
 from gearshift.runtime.engines import Engines
 from gearshift.runtime.images.boxes import areas
 from gearshift.runtime.loop.executors import Executor, InlineExecutor, ReplayExecutor
 from gearshift.runtime.loop.frame_loop import Tracks
-from gearshift.runtime.support.errors import CalibrationError
 from gearshift.runtime.support.progress import Progress
 from gearshift.runtime.support.stopwatch import Stopwatch
 from gearshift.runtime.tracks.objects import KnownObjects
@@ -39,12 +40,12 @@ SMALL, SMALL_SHARE = "small objects", 1 / 256
 """An object is small below this share of the frame: 60 by 60 pixels at 720p."""
 MIN_CLASS_BOXES = 30
 TRACKS_PER_STRETCH = 1 << 24  # keeps track numbers apart
-MIN_LABELLED_SHARE = 0.1
-"""Labels that meet fewer of the strongest tier's boxes than this are of something else."""
 
 
 class DetectorTrial(Trial):
     """Marks detections by F1 at IoU 0.5: in all, for small objects, and for each class seen often enough."""
+
+    recordings: dict[Block, DetectorRecording]
 
     def __init__(
         self,
@@ -55,34 +56,62 @@ class DetectorTrial(Trial):
         use_labels: bool,
         progress: Progress,
     ) -> None:
-        self.engines, self.floors, self.options = engines, floors, options
+        self.engines, self.floors = engines, floors
         self.raw_scores: RawScores = feature_scores
         names = engines.bundle.manifest.class_names
-        wanted = options.classes or range(len(names))
-        class_id = labelled_class(names, wanted)
+        self._labelled_class = class_id = labelled_class(names, options.classes)
         sources = {block.source for block in blocks} if use_labels else set()
-        labels = {clip: found for clip in sources if (found := _labels(clip, class_id))}  # fail before recording
+        self._labels = {clip: found for clip in sources if (found := _labels(clip, class_id))}  # fail before recording
+        self.reference = "labels" if self._labels and len(self._labels) == len(sources) else "strongest"
         self.recordings = record_detector(engines, blocks, options, progress)
-        self.truth: dict[Block, list[ObjectTruth]] = {}
-        for number, stretch in enumerate(stretches(blocks)):
-            self._add_truth(stretch, labels.get(stretch[0].source), class_id, number * TRACKS_PER_STRETCH)
-        for clip in labels:
-            self._require_fit(clip, class_id)
-        self.reference = "labels" if labels and len(labels) == len(sources) else "strongest"
         self._small_px = {
             block: SMALL_SHARE * file.read("size_wh")[0].prod(1) for block, file in self.recordings.items()
         }
+        self._set_options(options)
+        for clip, labels in self._labels.items():
+            self._require_fit(clip, labels)
 
-        judged = (frame.labels for block in self.blocks(judged=True) for frame in self.truth[block])
-        seen = Counter(class_id for frame in judged for class_id in np.asarray(frame.class_id).tolist())
+    @property
+    def shows_objects(self) -> bool:
+        """Whether any class is seen often enough to judge by."""
+        return len(self._classes) > 0
+
+    def under(self, options: DetectOptions) -> "DetectorTrial":
+        """Return the trial of the same recordings with other classes or another `conf`. It can replay no scores."""
+        other = copy(self)
+        other.recordings = {block: replace(file, classes=options.classes) for block, file in self.recordings.items()}
+        other._set_options(options)
+        return other
+
+    def box_counts(self) -> tuple[int, int]:
+        """Return how many of the strongest tier's boxes are of its classes, and how many of those pass `conf`."""
+        strongest = self.engines.bundle.manifest.strongest
+        frames = (found for file in self.recordings.values() for found in recorded_boxes(file, strongest))
+        confidence = np.concatenate([found.confidence for found in frames])
+        return len(confidence), int(np.count_nonzero(confidence > self.options.conf))
+
+    def _set_options(self, options: DetectOptions) -> None:
+        """Make the reference for these settings, and see what it shows."""
+        self.options, names = options, self.engines.bundle.manifest.class_names
+        self.truth: dict[Block, list[ObjectTruth]] = {}
+        for number, stretch in enumerate(stretches(list(self.recordings))):
+            labels = self._labels.get(stretch[0].source)
+            self._add_truth(stretch, labels, self._labelled_class, number * TRACKS_PER_STRETCH)
+        frames = [frame.labels for truths in self.truth.values() for frame in truths]
+        seen = Counter(class_id for frame in frames for class_id in np.asarray(frame.class_id).tolist())
+        self.wholly_labelled = self.reference == "labels" and set(seen) == {self._labelled_class}
+        if all(len(set(frame.track_id.tolist())) == len(frame) for frame in frames):
+            self.identities = "labels" if self.wholly_labelled else "strongest"
         self._classes = np.array(sorted(key for key, count in seen.items() if count >= MIN_CLASS_BOXES), int)
         self.groups = ("all", SMALL, *(names[index] for index in self._classes))
+        wanted = options.classes or range(len(names))
         self.unverified_classes = tuple(names[index] for index in wanted if index not in self._classes)
         if self._small_count() < MIN_CLASS_BOXES:
             self.unverified_classes = (SMALL, *self.unverified_classes)
-        counts = {block: np.mean([len(frame.labels) for frame in frames]) for block, frames in self.truth.items()}
+        counts = {block: np.mean([len(frame.labels) for frame in truths]) for block, truths in self.truth.items()}
         self.mean_count = min(float(np.mean(list(counts.values()))), options.max_det)
-        self.typical_block = min(counts, key=lambda block: abs(counts[block] - self.mean_count))
+        usual = np.mean([count for count in counts.values() if count] or 0)  # an empty scene coasts for nothing
+        self.typical_block = min(counts, key=lambda block: abs(counts[block] - usual))
 
     def parts(self, rig: Rig, stopwatch: Stopwatch, replay: bool) -> tuple[Tracks, Executor]:
         """Return a detector's parts."""
@@ -107,29 +136,26 @@ class DetectorTrial(Trial):
         class_id = np.concatenate([np.asarray(labels.class_id), np.asarray(answer.class_id)[marked.is_false]])
         small = areas(xyxy) < self._small_px[block][index]
         members = np.concatenate([[np.ones_like(small), small], self._classes[:, None] == class_id])
-        return Mark((members @ marked.points).astype(np.float32), np.sort(labels.track_id[marked.true_found]))
+        return Mark((members @ marked.points).astype(np.float32), np.sort(labels.track_id[marked.true_found]), truth)
 
     def _small_count(self) -> int:
         return sum(
             int((areas(frame.labels.xyxy) < limit_px).sum())
-            for block in self.blocks(judged=True)
+            for block in self.recordings
             for frame, limit_px in zip(self.truth[block], self._small_px[block], strict=True)
         )
 
-    def _require_fit(self, clip: Clip, class_id: int | None) -> None:
+    def _require_fit(self, clip: Clip, labels: ObjectLabels) -> None:
         """Refuse labels against which everything scores nothing, since nothing could then lose."""
-        strongest, counts = self.engines.bundle.manifest.strongest, np.zeros(3, int)
-        for block in (block for block in self.recordings if block.source == clip):
-            answers = recorded_boxes(self.recordings[block], strongest, self.options.conf)
-            for found, truth in zip(answers, self.truth[block], strict=True):
-                own = found.class_id == class_id
-                counts += match_frame(found.xyxy[own], truth.labels, found.class_id[own]).counts
-        true, false, missed = counts
-        if missed >= MIN_CLASS_BOXES and true <= MIN_LABELLED_SHARE * (true + false):
-            raise CalibrationError(
-                f"Only {true} of {strongest}'s {true + false} boxes meet a label of {clip.name}, so the labels seem to "
-                "be for another frame size, class or clip. Mend them, or calibrate with --no-labels."
-            )
+        strongest, blocks = (
+            self.engines.bundle.manifest.strongest,
+            [each for each in self.recordings if each.source == clip],
+        )
+        answers = (
+            found for each in blocks for found in recorded_boxes(self.recordings[each], strongest, self.options.conf)
+        )
+        boxes = [found.xyxy[found.class_id == self._labelled_class] for found in answers]
+        require_labels_meet_boxes(clip.name, [frame for each in blocks for frame in labels.frames[each.rows]], boxes)
 
     def _add_truth(
         self, stretch: list[Block], labels: ObjectLabels | None, class_id: int | None, first_id: int

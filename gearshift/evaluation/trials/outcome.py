@@ -1,18 +1,23 @@
 """What is kept of a policy's run through a trial."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
+from itertools import pairwise
+from math import nan
 
 import numpy as np
 
-from gearshift.evaluation.running import Reply
-from gearshift.runtime.bundle.calibration import SCORES
+from gearshift.evaluation.identities import identity_points
+from gearshift.evaluation.reference import ObjectTruth
+from gearshift.evaluation.running import Answer, Reply
+from gearshift.runtime.bundle.calibration import SCORES, VELOCITY
 from gearshift.runtime.bundle.manifest import COAST
 from gearshift.runtime.policies.auto import Audit
 from gearshift.runtime.policies.base import Signals
+from gearshift.runtime.policies.watch import Calm
 
 WINDOW_S = 0.5
-"""Frames closer than this are too alike to count as separate samples."""
+"""The shortest time that is scored on its own."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,20 +28,24 @@ class Mark:
     """(groups, 2): points earned and points possible. Group 0 is everything."""
     found: np.ndarray = field(default_factory=lambda: np.empty(0, int))
     """The reference's tracks that it found."""
+    truth: ObjectTruth | None = None
 
 
 class Outcome:
-    """A policy's run, frame by frame. Only one `in_detail` keeps its signals."""
+    """A policy's run: each list has an item for each frame. Only one `in_detail` keeps its signals."""
 
-    def __init__(self, strongest: str, pays_for_scores: bool = False, in_detail: bool = False) -> None:
-        self._strongest, self._pays_for_scores, self._in_detail = strongest, pays_for_scores, in_detail
-        self._audit = Audit(strongest)
-        self.least_agreement = 1.0
+    def __init__(self, strongest: str, scored_tiers: Collection[str] = (), in_detail: bool = False) -> None:
+        self._strongest, self._scored_tiers, self._in_detail = strongest, tuple(scored_tiers), in_detail
+        self._audit, self._calm = Audit(strongest), Calm()
         self.points: list[np.ndarray] = []
         self.found: list[np.ndarray] = []
+        self.boxes: list[tuple[Answer, ObjectTruth | None]] = []
         self.tiers: list[str] = []
         self.ran_flow: list[bool] = []
-        self.latency_ms: list[float] = []
+        self.still: list[bool] = []
+        """Whether the picture had been still for a while. Only a policy that reads `stirred` can tell."""
+        self.agreement: list[float] = []
+        """The audits' running agreement, on the frame after each; else NaN."""
         self.time_s: list[float] = []
         self.stretch: list[int] = []
         """Counts up wherever the footage jumps."""
@@ -47,41 +56,63 @@ class Outcome:
         unchanged = self.found and np.array_equal(self.found[-1], mark.found)  # mostly, so keep one copy
         self.found.append(self.found[-1] if unchanged else mark.found)
         self.points.append(mark.points)
+        self.boxes.append((reply.answer, mark.truth))
         self.tiers.append(reply.answer.tier)
         self.ran_flow.append(reply.ran_flow)
-        self.latency_ms.append(reply.latency_ms)
         self.time_s.append(reply.time_s)
         self.stretch.append(stretch)
-        if reply.signals is None:
-            self._audit = Audit(self._strongest)
-        elif self._audit.update(reply.signals):
-            self.least_agreement = min(self.least_agreement, self._audit.agreement)
+        if (signals := reply.signals) is None:
+            self._audit, self._calm = Audit(self._strongest), Calm()
+        self.agreement.append(self._audit.agreement if signals and self._audit.update(signals) else nan)
+        self.still.append(signals is not None and self._calm.update(signals))
         if self._in_detail:
-            self.signals.append(reply.signals)
+            self.signals.append(signals)
+
+    @property
+    def frame_s(self) -> float:
+        """The usual time from one frame to the next."""
+        return float(np.diff(self.time_s)[np.diff(self.stretch) == 0].mean())
+
+    @property
+    def duration_s(self) -> float:
+        """Of all its stretches together."""
+        return len(self.time_s) * self.frame_s
+
+    def strongest_age_s(self) -> np.ndarray:
+        """Return each frame's time since the strongest tier ran, or since its stretch began."""
+        time_s = np.array(self.time_s)
+        fresh = (np.array(self.tiers) == self._strongest) | (np.diff(self.stretch, prepend=-1) != 0)
+        return time_s - time_s[np.maximum.accumulate(np.where(fresh, np.arange(len(fresh)), 0))]
 
     def usage(self) -> dict[str, float]:
         """Return the share of frames that paid each cost."""
         return {part: float(paid.mean()) for part, paid in self._payments().items()}
 
-    def frame_costs(self, costs: Mapping[str, float]) -> np.ndarray:
-        """Return what each frame cost."""
-        return np.sum([costs[part] * paid for part, paid in self._payments().items()], axis=0)
+    def frame_costs(self, costs: Mapping[str, float | np.ndarray]) -> np.ndarray:
+        """Return what each frame cost. A cost may be several timings, which the frames then take in turn."""
+        spent = np.zeros(len(self.tiers))
+        for part, paid in self._payments().items():
+            spent[paid] += np.resize(costs[part], np.count_nonzero(paid))
+        return spent
 
-    def windows(self) -> np.ndarray:
-        """Return the first frame of each short window of time."""
+    def windows(self, window_s: float = WINDOW_S) -> np.ndarray:
+        """Return the first frame of each window of time."""
         stretch, time_s = np.array(self.stretch), np.array(self.time_s)
-        window = (time_s - time_s[np.searchsorted(stretch, stretch)] + 1e-6) // WINDOW_S
+        window = (time_s - time_s[np.searchsorted(stretch, stretch)] + 1e-6) // window_s
         return np.flatnonzero(np.diff(stretch, prepend=-1) | (np.diff(window, prepend=-1) != 0))
 
-    def window_points(self) -> np.ndarray:
+    def window_points(self, window_s: float = WINDOW_S) -> np.ndarray:
         """Return (windows, groups, 2) points earned and possible."""
-        return np.add.reduceat(np.array(self.points, np.float64), self.windows())
+        return np.add.reduceat(np.array(self.points, np.float64), self.windows(window_s))
+
+    def identity_points(self, labelled: bool) -> np.ndarray:
+        """Return a detector's samples of HOTA."""
+        ends = pairwise([*np.flatnonzero(np.diff(self.stretch, prepend=-1)), len(self.stretch)])
+        stretches = (zip(*self.boxes[start:stop], strict=True) for start, stop in ends)
+        return np.concatenate([identity_points(answers, truths, labelled) for answers, truths in stretches])
 
     def _payments(self) -> dict[str, np.ndarray]:
-        tiers = np.array(self.tiers)
-        paid = {tier: tiers == tier for tier in sorted(set(self.tiers))}
-        if self._pays_for_scores:
-            paid[SCORES] = tiers != COAST
-        if any(self.ran_flow):
-            paid[COAST] = np.array(self.ran_flow)
-        return paid
+        tiers, ran_flow = np.array(self.tiers), np.array(self.ran_flow)
+        paid = {tier: tiers == tier for tier in sorted(set(self.tiers) - {COAST})}
+        paid |= {SCORES: np.isin(tiers, self._scored_tiers), COAST: ran_flow, VELOCITY: (tiers == COAST) & ~ran_flow}
+        return {part: frames for part, frames in paid.items() if frames.any()}

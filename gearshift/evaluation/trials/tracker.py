@@ -9,7 +9,7 @@ from itertools import islice
 import numpy as np
 
 from gearshift.evaluation.recording.blocks import Block, BlockReader
-from gearshift.evaluation.recording.store import Recorder
+from gearshift.evaluation.recording.store import Recorder, Recording
 from gearshift.evaluation.recording.tracker import CONFIDENCE, PRESENCE, XYXY, TrackerRecorder, recorded_frames
 from gearshift.evaluation.reference import TargetTruth, smoothed_reference
 from gearshift.evaluation.running import Answer
@@ -24,7 +24,7 @@ from gearshift.runtime.images.boxes import iou, xywh_to_xyxy
 from gearshift.runtime.images.frames import as_frame
 from gearshift.runtime.loop.executors import Executor, InlineExecutor, ReplayExecutor
 from gearshift.runtime.loop.frame_loop import Tracks
-from gearshift.runtime.support.errors import CalibrationError
+from gearshift.runtime.support.errors import CalibrationError, FootageError
 from gearshift.runtime.support.progress import Progress
 from gearshift.runtime.support.stopwatch import Stopwatch
 from gearshift.runtime.tracks.pursuit import Pursuit
@@ -45,6 +45,8 @@ PRECISION_REMEDY = "Export it in a higher precision, or with --footage that is m
 class TrackerTrial(Trial):
     """Marks a tracker by mean IoU. Each block is a run of its own, from a box in its first frame."""
 
+    recordings: dict[Block, Recording]
+
     def __init__(
         self,
         engines: Engines,
@@ -55,7 +57,10 @@ class TrackerTrial(Trial):
         progress: Progress,
     ) -> None:
         self.engines, self.floors = engines, floors
-        labels = {clip: _label_boxes(clip) for clip in {block.source for block in blocks}}
+        labels = {
+            clip: _label_boxes(clip, needed=use_labels and box_xywh is None)
+            for clip in {block.source for block in blocks}
+        }
         # A box may name another object than the labels do.
         labelled = use_labels and box_xywh is None and all(rows is not None for rows in labels.values())
         self.reference = "labels" if labelled else "strongest"
@@ -161,8 +166,13 @@ class TrackerTrial(Trial):
         return sum(held) >= MIN_BLOCK_FRAMES
 
 
-def _label_boxes(clip: Clip) -> np.ndarray | None:
-    labels = clip.labels()
+def _label_boxes(clip: Clip, needed: bool) -> np.ndarray | None:
+    try:
+        labels = clip.labels()
+    except FootageError:
+        if needed:
+            raise
+        return None  # they would only have named the first target
     return xywh_to_xyxy(labels.xywh) if isinstance(labels, TargetLabels) else None
 
 

@@ -33,6 +33,8 @@ class Rig:
     lighting: Lighting | None = None
     reports_scores: bool = False
     """Whether a detector computes the scores on every look, and not only as its policy and `health` need them."""
+    raw: bool = False
+    """Whether a detector gives the plain network's boxes."""
 
     @classmethod
     def of(cls, calibration: Calibration) -> "Rig":
@@ -45,8 +47,10 @@ class Trial(ABC):
 
     engines: Engines
     floors: Floors
-    recordings: dict[Block, Recording]
+    recordings: Mapping[Block, Recording]
     reference: Reference
+    identities: Reference | None = None
+    """What HOTA is scored against, if the reference tells objects apart."""
     groups: tuple[str, ...] = ("all",)
     """The kinds of object that no policy may sacrifice to the mean."""
     mean_count = 1.0
@@ -94,7 +98,7 @@ def try_policies(
 ) -> dict[str, Outcome]:
     """Run each policy over the blocks: on their recordings, or with `real_frames` on the real engines."""
     runners = {name: trial.runner(policy, rig, replay=real_frames is None) for name, policy in policies.items()}
-    outcomes = {name: Outcome(rig.ladder[-1], policy.needs_scores, in_detail) for name, policy in policies.items()}
+    outcomes = {name: Outcome(rig.ladder[-1], rig.fits, in_detail) for name in policies}
     done, total, stretch = 0, sum(block.clip.frame_count for block in blocks), 0
     for before, block in zip([None, *blocks], blocks, strict=False):
         frames = real_frames(block) if real_frames else trial.recorded_frames(block, rig)

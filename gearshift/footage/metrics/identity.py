@@ -15,7 +15,8 @@ from gearshift.footage.metrics.pairing import best_pairs, best_total
 from gearshift.runtime.images.boxes import iou_matrix
 from gearshift.runtime.support.errors import UsageError
 
-_HOTA_IOUS = np.arange(1, 20) / 20 - 1e-12  # an IoU that is on a threshold passes it, however it was rounded
+HOTA_IOUS = np.arange(1, 20) / 20
+_ROUNDING = 1e-12  # an IoU that is on a threshold passes it, however it was rounded
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,6 +62,7 @@ class IdentityScores:
 class _Meeting:
     """The labelled and found boxes that overlap in one frame. The arrays have an item for each such couple."""
 
+    frame: int
     shape: tuple[int, int]  # how many labelled and found boxes the frame has
     cells: tuple[np.ndarray, ...]  # which of each
     iou: np.ndarray
@@ -79,50 +81,110 @@ class _Tracks:
     def __init__(self, side: str) -> None:
         self._side = side
         self._number_of: dict[int, int] = {}
-        self._numbers: list[int] = []
+        self.numbers: list[int] = []
+        self.frames: list[int] = []
 
     def add(self, track_id: np.ndarray, frame_number: int) -> np.ndarray:
         """Take in a frame's identities, and return their numbers."""
         numbers = [self._number_of.setdefault(each, len(self._number_of)) for each in track_id.tolist()]
         if len(set(numbers)) < len(numbers):
             raise UsageError(f"In frame {frame_number}, two {self._side} boxes share a track id. Give each its own.")
-        self._numbers += numbers
+        self.numbers += numbers
+        self.frames += [frame_number - 1] * len(numbers)
         return np.array(numbers, int)
 
     def lengths(self) -> np.ndarray:
         """Return how many boxes each track has."""
-        return np.bincount(np.array(self._numbers, int))
+        return np.bincount(np.array(self.numbers, int))
+
+
+class _Sequence:
+    """Where one sequence's labelled and found tracks meet."""
+
+    def __init__(self, found: Iterable[tuple[ArrayLike, ArrayLike]], labels: Iterable[FrameLabels]) -> None:
+        self.labelled, self.found = _Tracks("labelled"), _Tracks("found")
+        self.meetings = []
+        couples: dict[tuple[int, int], int] = {}
+        for frame, (answer, truth) in enumerate(zip(found, labels, strict=True)):
+            xyxy, track_id = _judged(*answer, truth)
+            labelled, own = self.labelled.add(truth.track_id, frame + 1), self.found.add(track_id, frame + 1)
+            if len(labelled) and len(own):
+                overlaps = iou_matrix(truth.xyxy, xyxy)
+                cells = np.nonzero(overlaps > 0)
+                met = zip(labelled[cells[0]].tolist(), own[cells[1]].tolist(), strict=True)
+                couple = np.array([couples.setdefault(each, len(couples)) for each in met], int)
+                self.meetings.append(_Meeting(frame, (len(labelled), len(own)), cells, overlaps[cells], couple))
+        self.labelled_of, self.found_of = np.array(list(couples), int).reshape(-1, 2).T
+
+    def hota_pairs(self, ious: Sequence[float] | np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Pair the boxes. Return each pair's frame and labelled track, and (pairs, ious) Jaccard indices of its tracks.
+
+        The index is 0 at an IoU that the pair does not reach.
+        """
+        lengths = self.labelled.lengths()[self.labelled_of] + self.found.lengths()[self.found_of]
+        # Boxes are paired once for all thresholds, in favour of tracks that could be matched for most of their length.
+        together = np.zeros(len(lengths))
+        for meeting in self.meetings:
+            by_label, by_found = (np.bincount(cell, meeting.iou)[cell] for cell in meeting.cells)
+            together[meeting.couple] += meeting.iou / (by_label + by_found - meeting.iou)
+        alignment = together / (lengths - together)
+        pairs = [(np.zeros(0, int), np.zeros(0, int), np.zeros(0))]
+        for meeting in self.meetings:
+            paired = meeting.best(alignment[meeting.couple] * meeting.iou)
+            pairs.append((np.full(len(paired), meeting.frame), meeting.couple[paired], meeting.iou[paired]))
+        frame, couple, iou = map(np.concatenate, zip(*pairs, strict=True))
+        reached = iou[:, None] >= np.subtract(ious, _ROUNDING)
+        counts = np.column_stack([np.bincount(couple[column], minlength=len(lengths)) for column in reached.T])
+        return frame, self.labelled_of[couple], reached * (counts / (lengths[:, None] - counts))[couple]
 
 
 def score_identities(found: Iterable[tuple[ArrayLike, ArrayLike]], labels: Iterable[FrameLabels]) -> IdentityScores:
     """Score one sequence's `(xyxy, track_id)` for each frame. What `match_frame` ignores is ignored here too."""
-    labelled_tracks, found_tracks = _Tracks("labelled"), _Tracks("found")
-    couples: dict[tuple[int, int], int] = {}
-    meetings = []
-    for frame_number, (answer, truth) in enumerate(zip(found, labels, strict=True), 1):
-        xyxy, track_id = _judged(*answer, truth)
-        labelled, own = labelled_tracks.add(truth.track_id, frame_number), found_tracks.add(track_id, frame_number)
-        if len(labelled) and len(own):
-            overlaps = iou_matrix(truth.xyxy, xyxy)
-            cells = np.nonzero(overlaps > 0)
-            met = zip(labelled[cells[0]].tolist(), own[cells[1]].tolist(), strict=True)
-            couple = np.array([couples.setdefault(each, len(couples)) for each in met], int)
-            meetings.append(_Meeting((len(labelled), len(own)), cells, overlaps[cells], couple))
-    labelled_of, found_of = np.array(list(couples), int).reshape(-1, 2).T
-    labelled_lengths, found_lengths = labelled_tracks.lengths(), found_tracks.lengths()
-    matches, association = _hota_sums(meetings, labelled_lengths[labelled_of] + found_lengths[found_of])
+    sequence = _Sequence(found, labels)
+    *_, jaccard = sequence.hota_pairs(HOTA_IOUS)
     return IdentityScores(
-        switches=_count_switches(meetings, labelled_of),
-        boxes=int(labelled_lengths.sum() + found_lengths.sum()),
-        identified=_count_identified(meetings, labelled_of, found_of),
-        matches=matches,
-        association=association,
+        switches=_count_switches(sequence.meetings, sequence.labelled_of),
+        boxes=len(sequence.labelled.numbers) + len(sequence.found.numbers),
+        identified=_count_identified(sequence.meetings, sequence.labelled_of, sequence.found_of),
+        matches=np.count_nonzero(jaccard, axis=0).astype(float),
+        association=jaccard.sum(axis=0),
     )
+
+
+def hota_by_object(
+    found: Iterable[tuple[ArrayLike, ArrayLike]],
+    labels: Sequence[FrameLabels],
+    ious: Sequence[float] | np.ndarray,
+    piece_frames: int,
+) -> np.ndarray:
+    """Split HOTA's sums into (rows, ious, 2) association and boxes: at each IoU, it is the root of their ratio.
+
+    The sequence is cut into pieces. Each has a row for each labelled object, and one for the boxes that met none.
+    """
+    sequence = _Sequence(found, labels)
+    frame, track, jaccard = sequence.hota_pairs(ious)
+    pieces, stray = -(-len(labels) // piece_frames), len(sequence.labelled.lengths())
+
+    def key(frames: ArrayLike, tracks: ArrayLike) -> np.ndarray:
+        return np.asarray(tracks, int) * pieces + np.asarray(frames, int) // piece_frames
+
+    labelled = key(sequence.labelled.frames, sequence.labelled.numbers)
+    keys = np.union1d(labelled, stray * pieces + np.arange(pieces))
+    rows = np.zeros((len(keys), len(ious), 2))
+    for column, at, value in (
+        (0, key(frame, track), jaccard),
+        (1, labelled, 1),
+        (1, key(frame, track), jaccard == 0),  # a pair that falls short is both a miss and a false box
+        (1, key(sequence.found.frames, stray), 1),
+        (1, key(frame, stray), -1),
+    ):
+        np.add.at(rows[..., column], np.searchsorted(keys, at), value)
+    return rows
 
 
 def combine_identities(scores: Iterable[IdentityScores]) -> IdentityScores:
     """Pool sequences, so that each box weighs the same."""
-    scores, none = list(scores), np.zeros(len(_HOTA_IOUS))
+    scores, none = list(scores), np.zeros(len(HOTA_IOUS))
     return IdentityScores(
         switches=sum(each.switches for each in scores),
         boxes=sum(each.boxes for each in scores),
@@ -138,27 +200,8 @@ def _judged(xyxy: ArrayLike, track_id: ArrayLike, truth: FrameLabels) -> tuple[n
     if track_id.ndim != 1 or (xyxy.shape != (len(track_id), 4) and xyxy.size + track_id.size):
         raise UsageError(f"Expected boxes shaped (n, 4) and n track ids, but got {xyxy.shape} and {track_id.shape}.")
     xyxy = xyxy.reshape(-1, 4)
-    judged = ~match_frame(xyxy, truth).is_ignored
+    judged = ~match_frame(xyxy, truth).is_ignored if len(truth.ignored_xyxy) else slice(None)
     return xyxy[judged], track_id[judged]
-
-
-def _hota_sums(meetings: Sequence[_Meeting], lengths: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Return `matches` and `association`. `lengths` are the boxes in each couple's two tracks together."""
-    # Boxes are paired once for all thresholds, in favour of tracks that could be matched for most of their length.
-    together = np.zeros(len(lengths))
-    for meeting in meetings:
-        by_label, by_found = (np.bincount(cell, meeting.iou)[cell] for cell in meeting.cells)
-        together[meeting.couple] += meeting.iou / (by_label + by_found - meeting.iou)
-    alignment = together / (lengths - together)
-    couples, ious = [np.zeros(0, int)], [np.zeros(0)]
-    for meeting in meetings:
-        paired = meeting.best(alignment[meeting.couple] * meeting.iou)
-        couples.append(meeting.couple[paired])
-        ious.append(meeting.iou[paired])
-    couple, iou = np.concatenate(couples), np.concatenate(ious)
-    counts = (np.bincount(couple[iou >= threshold], minlength=len(lengths)) for threshold in _HOTA_IOUS)
-    matches, association = np.array([(count.sum(), (count**2 / (lengths - count)).sum()) for count in counts]).T
-    return matches, association
 
 
 def _count_identified(meetings: Sequence[_Meeting], labelled_of: np.ndarray, found_of: np.ndarray) -> int:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from gearshift.runtime.bundle.fits import ConfidenceThresholds, DetectorFit, Lighting, LossModel
 from gearshift.runtime.bundle.manifest import COAST
@@ -13,6 +13,8 @@ from gearshift.runtime.support.schema import require
 
 SCORES = "scores"
 """The key of the scores' cost, beside those of the tiers."""
+VELOCITY = "velocity"
+"""The key of the cost of a frame that coasts without flow."""
 MIN_SAVING = 0.02
 """A smaller saving than this is within the error of the measured costs."""
 
@@ -23,11 +25,15 @@ class Recipe:
 
     kind: str
     tier: str = ""
-    """The tier of `fixed` and `every`; the weakest that `priced` may use."""
+    """The tier of `fixed`, `every` and `watch`; the weakest that `priced` may use."""
     frames: int = 1
     price: float = 0.0
     guarded: bool = True
     """False for a fixed tier or schedule without the safety floors: a baseline, which `auto` never uses."""
+    by_flow: bool = True
+    """False if it coasts by velocity alone."""
+    rest_tier: str = ""
+    """What `watch` runs for the floors while the picture is still, if not `tier`."""
 
     def __post_init__(self) -> None:
         require(self.frames >= 1 and 0 <= self.price < math.inf, "a policy's period and price cannot be negative")
@@ -41,18 +47,47 @@ class Candidate:
     loss: float
     """Points out of 100 lost against the strongest tier."""
     loss_interval: tuple[float, float]
+    """The least and the most that it should lose on more such footage."""
     usage: dict[str, float]
-    """The share of frames that paid each cost: each network, `coast` for flow, and `scores`."""
+    """The share of frames that paid each cost: each network, `coast` for flow, `velocity` and `scores`."""
     delay_s: float = 0.0
     """The 95th percentile of how much later than the strongest tier it noticed a new object."""
     least_agreement: float = 0.0
     """The lowest that its audits' running agreement should go on footage like the calibration's."""
     rejection: str = ""
     """Which of the checks it failed, if any."""
+    hota_loss: float | None = None
+    """Like `loss`, for a detector's identities."""
+    hota_interval: tuple[float, float] | None = None
+    footage_needed_s: float = 0.0
+    """If it failed only for want of evidence, about how much footage would show that it holds."""
+    p99_ms: float | None = None
+
+    @property
+    def worst_loss(self) -> float:
+        """The most that it should lose by either measure."""
+        return max(self.loss_interval[1], self.hota_interval[1] if self.hota_interval else -math.inf)
 
     def cost(self, costs: Mapping[str, float]) -> float:
         """Return its mean cost per frame on a device with these costs."""
         return sum(share * costs[part] for part, share in self.usage.items())
+
+
+@dataclass(frozen=True)
+class OtherSetting:
+    """How some candidates did with other `classes` or another `conf` than the calibration's own."""
+
+    options: DetectOptions
+    candidates: tuple[Candidate, ...]
+
+
+@dataclass(frozen=True)
+class SeenFootage:
+    """Some frames of a file or folder that were calibrated on."""
+
+    digest: str
+    start: int
+    stop: int
 
 
 @dataclass(frozen=True)
@@ -65,7 +100,7 @@ class Calibration:
     device: str
     """The description of the back end on which the costs were measured."""
     costs_ms: dict[str, float]
-    """Per frame: each network, `coast` and `scores`."""
+    """Per frame: each network, `coast`, `scores` and, if any candidate pays it, `velocity`."""
     fps_range: tuple[float, float]
     lighting: Lighting
     mean_count: float
@@ -83,18 +118,28 @@ class Calibration:
     confidence: dict[str, ConfidenceThresholds] = field(default_factory=dict)
     dqn: DqnWeights | None = None
     loss_model: LossModel | None = None
+    """Only version 0.1 fitted one."""
     candidates: tuple[Candidate, ...] = ()
+    other_settings: tuple[OtherSetting, ...] = ()
+    plain: Candidate | None = None
+    """A detector's strongest network on every frame, with no memory and no scores."""
+    strongest_scores: dict[str, float] = field(default_factory=dict)
+    """What losses are counted from: out of 100, by the measure's name."""
+    footage: tuple[SeenFootage, ...] = ()
+    footage_s: float = 0.0
+    timed_while_busy: bool = False
 
     def __post_init__(self) -> None:
         require(self.ladder, "it has no tiers")
-        parts = {*self.ladder, COAST, SCORES}
+        parts = {*self.ladder, COAST, SCORES} | {VELOCITY} & set(self.costs_ms)
         for costs in (self.costs_ms, self.costs_j or self.costs_ms):
             require(parts <= set(costs) and all(0 <= cost < math.inf for cost in costs.values()), "a cost is missing")
         require(self.costs_ms[COAST] > 0 and 0 <= self.mean_count <= MAX_DETECTIONS, "coasting's cost is impossible")
         require(0 < self.fps_range[0] <= self.fps_range[1], "its frame rates are impossible")
         require(not self.loss_model or set(self.loss_model.tiers) == set(self.ladder), "its losses miss a tier")
-        for candidate in self.candidates:
-            known = candidate.recipe.tier in ("", *self.ladder)
+        others = (candidate for setting in self.other_settings for candidate in setting.candidates)
+        for candidate in (*self.candidates, *others, *filter(None, [self.plain])):
+            known = {candidate.recipe.tier, candidate.recipe.rest_tier} <= {"", *self.ladder}
             require(known and set(candidate.usage) <= parts, "a candidate uses an unknown tier")
 
     @property
@@ -111,4 +156,30 @@ class Calibration:
         """Return the candidates that `auto` may use and that save something at these costs, the cheapest first."""
         usable = (each for each in self.candidates if each.recipe.guarded and not each.rejection)
         saving = (each for each in usable if each.cost(costs) < (1 - MIN_SAVING) * costs[self.strongest])
-        return sorted(saving, key=lambda each: each.cost(costs))
+        # On footage that is never still `watch` is level with its schedule, and it gains on any that is.
+        return sorted(saving, key=lambda each: (each.cost(costs), each.recipe.kind != "watch"))
+
+    def judged_for(self, options: DetectOptions) -> "Calibration | None":
+        """Return it with the candidates that hold for these classes and this `conf`; None if that was not judged.
+
+        Between two values of `conf` that were judged, a candidate must have passed at both.
+        """
+        assert self.options is not None
+        settings = [OtherSetting(self.options, self.candidates), *self.other_settings]
+        classes = self.options.classes if _among(options.classes, self.options.classes) else None
+        by_conf = {each.options.conf: each.candidates for each in settings if each.options.classes == classes}
+        below = max((conf for conf in by_conf if conf <= options.conf + 1e-6), default=None)
+        above = min((conf for conf in by_conf if conf >= options.conf - 1e-6), default=None)
+        if below is None or above is None:
+            return None
+        passed = {each.recipe: each.least_agreement for each in by_conf[above] if not each.rejection}
+        both = [
+            replace(each, least_agreement=min(each.least_agreement, passed[each.recipe]))
+            for each in by_conf[below]
+            if each.recipe in passed
+        ]
+        return replace(self, candidates=tuple(both))
+
+
+def _among(classes: tuple[int, ...] | None, others: tuple[int, ...] | None) -> bool:
+    return others is None or (classes is not None and set(classes) <= set(others))

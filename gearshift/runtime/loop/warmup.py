@@ -12,6 +12,7 @@ import cv2
 import numpy as np
 
 from gearshift.runtime.backends.base import Crop
+from gearshift.runtime.bundle.calibration import VELOCITY
 from gearshift.runtime.bundle.manifest import COAST
 from gearshift.runtime.engines import Engines
 from gearshift.runtime.images.flow import GREY_LONG_SIDE, GreyPair, follow
@@ -30,7 +31,6 @@ logger = logging.getLogger(__name__)
 
 FRAME_WH = (1280, 720)
 CROP = Crop(0, 0, 360, (0.5, 0.5))
-VELOCITY = "velocity"
 ENOUGH_S = 0.3
 STEPS_VERSION = 1
 """Part of the name of remembered timings: raise it when the work of a step changes."""

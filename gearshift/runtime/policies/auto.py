@@ -84,7 +84,7 @@ class AutoPolicy(Policy):
             return self._strongest  # the new level starts from a trusted answer
         policy = self._levels[level].policy
         tier = policy.choose(signals)
-        self.floor_tier = policy.floor_tier
+        self.floor_tier, self.by_flow = policy.floor_tier, policy.by_flow
         return tier
 
     def _use(self, level: int) -> None:
@@ -92,6 +92,7 @@ class AutoPolicy(Policy):
         policy.reset()
         self._level, self.shifted_up, self.floor_tier = level, level > 0, None
         self.needs_flow, self.needs_scores = policy.needs_flow, policy.needs_scores
+        self.needs_change, self.by_flow = policy.needs_change, policy.by_flow
 
     def _hear_audit(self, signals: Signals) -> None:
         limit = self._levels[self._level].least_agreement - AGREEMENT_MARGIN
@@ -128,7 +129,8 @@ def auto_policy(calibration: Calibration, costs: Mapping[str, float]) -> AutoPol
     levels: list[Level] = []
     for candidate in calibration.ranked(costs):
         # Trouble may be a weak tier's fault, so the levels above the first use none.
-        if (cost := candidate.cost(costs)) >= least_cost and (not levels or candidate.recipe.tier == strongest):
+        strong = candidate.recipe.tier == strongest and not candidate.recipe.rest_tier
+        if (cost := candidate.cost(costs)) >= least_cost and (strong or not levels):
             levels.append(Level(build(candidate.recipe, calibration), candidate.least_agreement))
             least_cost = cost * LEVEL_COST_RATIO
     if not levels:

@@ -2,9 +2,10 @@
 
 import logging
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Protocol
 
-from gearshift.runtime.bundle.calibration import MIN_SAVING, SCORES, Calibration
+from gearshift.runtime.bundle.calibration import MIN_SAVING, SCORES, VELOCITY, Calibration
 from gearshift.runtime.bundle.manifest import COAST
 from gearshift.runtime.bundle.options import DetectOptions, Floors
 from gearshift.runtime.bundle.reading import Bundle
@@ -39,7 +40,7 @@ def make_policy(
 ) -> Policy:
     """Return the policy that `choice` stands for. `local_ms` are timings on another device than the calibration's."""
     if not isinstance(choice, str):
-        return choice if isinstance(choice, Policy) else _Adopted(choice)
+        return _with_known_tiers(choice if isinstance(choice, Policy) else _Adopted(choice), bundle)
     if choice.strip() == AUTO:
         return _auto(bundle, floors, options, local_ms) or FixedPolicy(bundle.manifest.strongest, guarded=True)
     recipe = parse(choice, bundle.manifest)
@@ -54,7 +55,8 @@ def costs_here(calibration: Calibration, local_ms: Mapping[str, float] | None) -
     if local_ms is None:
         return calibration.costs
     host_speed = local_ms[COAST] / calibration.costs_ms[COAST]
-    local = {**local_ms, SCORES: calibration.costs_ms[SCORES] * host_speed}
+    on_the_host = {part: calibration.costs_ms.get(part, 0.0) * host_speed for part in (SCORES, VELOCITY)}
+    local = {**on_the_host, **local_ms}
     there, here = calibration.ranked(calibration.costs), calibration.ranked(local)
     if not (there and here):
         return local
@@ -71,7 +73,23 @@ def _auto(
     if mismatch := _mismatch(bundle, floors, options):
         logger.warning("%s, so auto runs the strongest tier. Use the same settings, or calibrate with these.", mismatch)
         return None
-    return auto_policy(bundle.calibration, costs_here(bundle.calibration, local_ms))
+    calibration = bundle.calibration.judged_for(options) if options else bundle.calibration
+    assert calibration is not None
+    policy = auto_policy(calibration, costs_here(calibration, local_ms))
+    if policy is None and options != bundle.calibration.options and bundle.calibration.ranked(calibration.costs):
+        logger.warning(
+            "With these classes and this conf nothing cheaper was shown to hold the tolerance, so auto runs the "
+            "strongest tier. Calibrate with them, or on more footage."
+        )
+    return policy
+
+
+def _with_known_tiers(policy: Policy, bundle: Bundle) -> Policy:
+    names = bundle.manifest.tier_names
+    for role in ("first_tier", "floor_tier"):
+        if (tier := getattr(policy, role)) not in (None, *names):
+            raise UsageError(f"The policy's {role} is {tier!r}. It must be None or one of: {', '.join(names)}.")
+    return policy
 
 
 def _mismatch(bundle: Bundle, floors: Floors | None, options: DetectOptions | None) -> str:
@@ -83,11 +101,12 @@ def _mismatch(bundle: Bundle, floors: Floors | None, options: DetectOptions | No
             if getattr(floors, name) > (calibrated := getattr(calibration.floors, name)):
                 return f"The calibration was made with {name}={calibrated:g}, not {getattr(floors, name):g}"
     if options and (fitted := calibration.options):
-        for name in ("conf", "iou"):
-            if abs(getattr(options, name) - getattr(fitted, name)) > 1e-6:
-                return f"The calibration was made with {name}={getattr(fitted, name):g}, not {getattr(options, name):g}"
-        if fitted.classes is not None and not (options.classes and set(options.classes) <= set(fitted.classes)):
-            return f"The calibration covers only classes={list(fitted.classes)}"
+        if abs(options.iou - fitted.iou) > 1e-6:
+            return f"The calibration was made with iou={fitted.iou:g}, not {options.iou:g}"
+        if not calibration.judged_for(replace(options, conf=fitted.conf)):
+            return f"The calibration covers only classes={list(fitted.classes or ())}"
+        if not calibration.judged_for(options):
+            return f"The calibration was made with conf={fitted.conf:g}, and was not judged for {options.conf:g}"
         names = [bundle.manifest.class_names[index] for index in options.classes or ()]
         if names and set(names) <= set(calibration.unverified_classes):
             return f"The calibration saw too little of {', '.join(names)}"
@@ -101,17 +120,9 @@ class _Adopted(Policy):
         if isinstance(chooser, type) or not callable(getattr(chooser, "choose", None)):
             raise UsageError(f"A policy is a name or an object with a choose(signals) method, not {chooser!r}.")
         self._chooser = chooser
-        for name in (
-            "needs_scores",
-            "needs_flow",
-            "needs_change",
-            "by_flow",
-            "coasts",
-            "guarded",
-            "first_tier",
-            "floor_tier",
-        ):
-            setattr(self, name, getattr(chooser, name, getattr(Policy, name)))
+        for name, default in vars(Policy).items():
+            if not (name.startswith("_") or callable(default)):
+                setattr(self, name, getattr(chooser, name, default))
 
     def choose(self, signals: Signals) -> str:
         return self._chooser.choose(signals)

@@ -11,8 +11,8 @@ class FixedPolicy(Policy):
 
     coasts = False
 
-    def __init__(self, tier: str, *, guarded: bool = False) -> None:
-        self.tier, self.guarded = tier, guarded
+    def __init__(self, tier: str, *, guarded: bool = False, by_flow: bool = True) -> None:
+        self.tier, self.guarded, self.by_flow = tier, guarded, by_flow
         self.first_tier = None if guarded else tier
 
     def choose(self, signals: Signals) -> str:
@@ -23,8 +23,8 @@ class FixedPolicy(Policy):
 class EveryPolicy(Policy):
     """One tier on every `frames`-th frame, and coasting between."""
 
-    def __init__(self, tier: str, frames: int, *, guarded: bool = False) -> None:
-        self._tier, self._frames, self.guarded = tier, frames, guarded
+    def __init__(self, tier: str, frames: int, *, guarded: bool = False, by_flow: bool = True) -> None:
+        self._tier, self._frames, self.guarded, self.by_flow = tier, frames, guarded, by_flow
         self.floor_tier = tier
         self.first_tier = None if guarded else tier
 
@@ -40,7 +40,11 @@ def _tiers_worth_trying(calibration: Calibration, search: SearchRange) -> list[R
 
 def _schedules_worth_trying(calibration: Calibration, search: SearchRange) -> list[Recipe]:
     longest = search.longest_period  # a schedule slower than the floors allow is only a baseline
-    recipes = [Recipe("every", calibration.strongest, frames, guarded=frames <= longest) for frames in search.periods]
+    recipes = [
+        Recipe("every", calibration.strongest, frames, guarded=frames <= longest, by_flow=by_flow)
+        for by_flow in ((True, False) if calibration.options else (True,))
+        for frames in search.periods
+    ]
     brief = [frames for frames in (2, 3) if frames <= longest]
     return recipes + [Recipe("every", tier, frames) for tier in calibration.ladder[:-1] for frames in brief]
 
@@ -48,7 +52,7 @@ def _schedules_worth_trying(calibration: Calibration, search: SearchRange) -> li
 register(
     Family(
         "fixed:{tier}",
-        plain=lambda recipe: FixedPolicy(recipe.tier, guarded=recipe.guarded),
+        plain=lambda recipe: FixedPolicy(recipe.tier, guarded=recipe.guarded, by_flow=recipe.by_flow),
         worth_trying=_tiers_worth_trying,
         in_words="runs {tier}, audited by the strongest tier",
     )
@@ -56,8 +60,8 @@ register(
 register(
     Family(
         "every:{frames}:{tier}",
-        plain=lambda recipe: EveryPolicy(recipe.tier, recipe.frames, guarded=recipe.guarded),
+        plain=lambda recipe: EveryPolicy(recipe.tier, recipe.frames, guarded=recipe.guarded, by_flow=recipe.by_flow),
         worth_trying=_schedules_worth_trying,
-        in_words="runs {tier} on one frame in {frames} and coasts between",
+        in_words="runs {tier} on one frame in {frames}",
     )
 )

@@ -1,4 +1,7 @@
-"""Predict what each tier would lose, and pay for compute at one price."""
+"""Predict what each tier would lose, and pay for compute at one price.
+
+Calibrations of version 0.1 hold such predictions. None are fitted now, since a schedule does as well at the same cost.
+"""
 
 import math
 from collections.abc import Sequence
@@ -7,18 +10,16 @@ from gearshift.runtime.bundle.calibration import Calibration, Recipe
 from gearshift.runtime.bundle.fits import LossModel
 from gearshift.runtime.bundle.manifest import COAST
 from gearshift.runtime.policies.base import Policy, Reading, Signals
-from gearshift.runtime.policies.registry import Family, SearchRange, register
+from gearshift.runtime.policies.registry import Family, register
 
 BURST_RATIO, MIN_BURST = 3.0, 4e-4
 """Change outside the known boxes is news when it is this many times the usual, plus this share of the picture."""
 USUAL_CHANGE_S = 1.0
 ALERT_S = 0.4
-LIKE_COST_SHARE = 0.7
-"""Tiers this near in cost, as a tracker's depths are, compete at every wait."""
 
 
 class LossTerms:
-    """Turns the stream of signals into the terms of a `LossModel`, the same way live and when it is fitted."""
+    """Turns the stream of signals into the terms of a `LossModel`."""
 
     def __init__(self, strongest: str) -> None:
         self._strongest = strongest
@@ -111,22 +112,10 @@ def _build(recipe: Recipe, calibration: Calibration) -> Policy | None:
     return PricedPolicy(ladder[ladder.index(recipe.tier) :], model, recipe.price)
 
 
-def _worth_trying(calibration: Calibration, search: SearchRange) -> list[Recipe]:
-    """Return the prices that give a range of waits: with the strongest tier alone, and with all."""
-    weakest, strongest = calibration.ladder[0], calibration.strongest
-    prices = {strongest: list(search.owed)}
-    if weakest != strongest:  # weak tiers cost less, so the same wait takes a higher price
-        share = calibration.costs[weakest] / max(calibration.costs[strongest], 1e-9)
-        alike = share > LIKE_COST_SHARE
-        prices[weakest] = [owed / share for owed in search.owed] if alike else [2 * owed for owed in search.owed[::2]]
-    return [Recipe("priced", tier, price=float(f"{price:.2g}")) for tier in prices for price in prices[tier]]
-
-
 register(
     Family(
         "priced:{price:g}:{tier}",
         fitted=_build,
-        worth_trying=_worth_trying,
         in_words="coasts until a network is worth its price",
     )
 )

@@ -17,9 +17,9 @@ from gearshift.runtime.policies.base import Policy
 from gearshift.runtime.support.errors import CalibrationError, UsageError
 
 AUTO, STRONGEST = "auto", "strongest"
-WITH_FLOORS = "+floors"
+WITH_FLOORS, BY_VELOCITY = "+floors", "+velocity"
 
-_SPELLINGS = {"frames": r"0*[1-9]\d{0,17}", "price": r"\d{1,9}(\.\d*)?(e[-+]?\d\d?)?", "tier": r".+"}
+_SPELLINGS = {"frames": r"0*[1-9]\d{0,17}", "price": r"\d{1,9}(\.\d*)?(e[-+]?\d\d?)?"}
 
 
 @dataclass(frozen=True)
@@ -29,8 +29,6 @@ class SearchRange:
     periods: Sequence[int]
     longest_period: int
     """The most frames from one network to the next that the floors allow."""
-    owed: Sequence[float]
-    """The loss that coasting typically runs up in the briefest wait, and in each of `periods`."""
 
 
 @dataclass(frozen=True)
@@ -38,7 +36,7 @@ class Family:
     """A kind of policy. It is either `plain` or `fitted`."""
 
     pattern: str
-    """Its name: its kind, then any of `Recipe`'s frames, price and tier. A tier that is left out is the strongest."""
+    """Its name: its kind, then any of `Recipe`'s frames, price and tiers. A `tier` left out is the strongest."""
     plain: Callable[[Recipe], Policy] | None = None
     """Builds one that needs no calibration. It is run as named, unless its name ends in `+floors`."""
     fitted: Callable[[Recipe, Calibration], Policy | None] | None = None
@@ -48,13 +46,20 @@ class Family:
     task: Task | None = None
     """The only task that it serves, if not both."""
     from_a_paper: bool = False
-    """Whether every verdict shows it, win or lose."""
+    """Whether a verdict's details show it, win or lose."""
+    needs_floors: bool = False
+    """Whether a plain one is always under the safety floors."""
     in_words: str = "follows the {kind} policy"
 
     @property
     def kind(self) -> str:
         """The first word of its names."""
         return self.pattern.partition(":")[0]
+
+    @property
+    def always_guarded(self) -> bool:
+        """Whether its names have no need of `+floors`."""
+        return self.needs_floors or not self.plain
 
     @property
     def fields(self) -> list[str]:
@@ -87,27 +92,39 @@ def family_of(recipe: Recipe) -> Family:
 def name_of(recipe: Recipe) -> str:
     """Return the name that `parse` turns into this recipe."""
     family = family_of(recipe)
-    return family.pattern.format(**vars(recipe)) + WITH_FLOORS * bool(family.plain and recipe.guarded)
+    endings = BY_VELOCITY * (not recipe.by_flow) + WITH_FLOORS * (recipe.guarded and not family.always_guarded)
+    return family.pattern.format(**vars(recipe)).removesuffix(":") + endings
 
 
 def parse(name: str, manifest: Manifest) -> Recipe:
     """Return the recipe that a name stands for. `auto` is none: it chooses among them."""
-    floors = name.strip().endswith(WITH_FLOORS) and name.strip().rpartition(":")[2] not in manifest.tier_names
-    kind, *words = name.strip().removesuffix(WITH_FLOORS * floors).split(":")
-    kind, words = ("fixed", []) if (kind, words) == (STRONGEST, []) else (kind, words)
+    stem, endings = name.strip(), set()
+    while stem.endswith((WITH_FLOORS, BY_VELOCITY)) and stem.rpartition(":")[2] not in manifest.tier_names:
+        stem, _, ending = stem.rpartition("+")
+        endings.add(f"+{ending}")
+    kind, *words = ["fixed"] if stem == STRONGEST else stem.split(":")
     family = next((each for each in families() if each.kind == kind), None)
-    if family and family.fields[len(words) :] == ["tier"]:
-        words.append(manifest.strongest)
-    if family is None or len(words) != len(family.fields):
-        raise UsageError(f"Unknown policy {name!r}. Use {names_for(manifest.task)}.")
-    given = dict(zip(family.fields, words, strict=True))
-    if not all(re.fullmatch(_SPELLINGS[field], word) for field, word in given.items()):
-        raise UsageError(f"Unknown policy {name!r}. Use {names_for(manifest.task)}.")
+    unknown = UsageError(f"Unknown policy {name!r}. Use {names_for(manifest.task)}.")
+    if family is None or len(words) > len(family.fields) or "" in words:
+        raise unknown
+    given = dict(zip(family.fields, words, strict=False))
+    numbers = (re.fullmatch(_SPELLINGS[field], given.get(field, "")) for field in family.fields if field in _SPELLINGS)
+    if not all(numbers) or (BY_VELOCITY in endings and not family.plain):
+        raise unknown
     if family.task not in (None, manifest.task):
         raise UsageError(f"The {kind} policy is not for this task. Use {names_for(manifest.task)}.")
-    if (tier := given.get("tier", "")) not in ("", *manifest.tier_names):
-        raise UsageError(f"This bundle has no tier {tier!r}. It has: {', '.join(manifest.tier_names)}.")
-    return Recipe(kind, tier, int(given.get("frames", 1)), float(given.get("price", 0)), floors or not family.plain)
+    tier, rest_tier = given.get("tier", manifest.strongest * ("tier" in family.fields)), given.get("rest_tier", "")
+    for named in {tier, rest_tier} - {"", *manifest.tier_names}:
+        raise UsageError(f"This bundle has no tier {named!r}. It has: {', '.join(manifest.tier_names)}.")
+    return Recipe(
+        kind,
+        tier,
+        frames=int(given.get("frames", 1)),
+        price=float(given.get("price", 0)),
+        guarded=WITH_FLOORS in endings or family.always_guarded,
+        by_flow=BY_VELOCITY not in endings,
+        rest_tier=rest_tier if rest_tier != tier else "",
+    )
 
 
 def build(recipe: Recipe, calibration: Calibration | None) -> Policy:
@@ -120,8 +137,8 @@ def build(recipe: Recipe, calibration: Calibration | None) -> Policy:
     if family.fitted and (policy := family.fitted(recipe, calibration)):
         return policy
     raise CalibrationError(
-        f"This calibration has nothing for {name_of(recipe)}: it dropped that tier, or the policy needs graphs with "
-        "feature taps and footage with enough objects. Use auto, or calibrate again."
+        f"This calibration has nothing for {name_of(recipe)}: it dropped that tier, the policy needs graphs with "
+        "feature taps and footage with enough objects, or only version 0.1 fitted it. Use auto, or calibrate again."
     )
 
 
@@ -139,10 +156,10 @@ def recipes_to_try(calibration: Calibration, search: SearchRange) -> list[Recipe
 
 def names_for(task: Task) -> str:
     """Return the names of a task's policies, for a message or for help."""
-    shown = {"frames": "N", "price": "PRICE", "tier": "TIER"}
+    shown = {"frames": "N", "price": "PRICE", "tier": "TIER", "rest_tier": "TIER"}
     usable = (family for family in families() if family.task in (None, task))
     *names, last = AUTO, STRONGEST, *(":".join([each.kind, *map(shown.__getitem__, each.fields)]) for each in usable)
-    return f"{', '.join(names)} or {last}"
+    return f"{', '.join(names)} or {last}; a schedule may end in {BY_VELOCITY} and {WITH_FLOORS}"
 
 
 @functools.cache

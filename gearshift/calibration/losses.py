@@ -1,0 +1,62 @@
+"""What a policy loses by one measure, and the most that it should lose on more such footage.
+
+A single run is lucky or unlucky in which frames it happens to look at. Schedules that differ only in their wait
+share a trend, in which that luck averages out, the strongest tier's own included.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from gearshift.evaluation.intervals import Estimate, jackknife_of
+
+RISK = 0.1
+"""The chance that a bound is wrong. It is shared among all that are compared, as the luckiest is the one chosen."""
+
+Score = Callable[[np.ndarray], np.ndarray]
+"""Gives points out of 100 from the sums of a run's samples."""
+
+
+@dataclass(frozen=True)
+class Loss:
+    """Points lost against the strongest tier."""
+
+    seen: float
+    """On these frames."""
+    low: float
+    expected: float
+    margin: float
+    """How far above `expected` the truth may lie. More footage narrows it."""
+
+    @property
+    def high(self) -> float:
+        """The pessimistic end."""
+        return max(self.seen, self.expected + self.margin)
+
+
+def own_loss(score: Score, strongest: np.ndarray, samples: np.ndarray, rivals: int) -> Estimate:
+    """Estimate a loss from one run's samples, where it is one of `rivals`."""
+    return _weighted(score, [strongest, samples], np.array([1.0, -1.0]), rivals)
+
+
+def loss_per_wait(score: Score, runs: Sequence[np.ndarray], waits: Sequence[float], rivals: int) -> Estimate:
+    """Estimate the slope of a straight line through some runs' scores, where it is one of `rivals`."""
+    centred = np.array(waits) - np.mean(waits)
+    return _weighted(score, runs, -centred / (centred @ centred), rivals)
+
+
+def narrowest(own: Estimate, by_trend: Estimate | None, unseen: float) -> Loss:
+    """Return the closer of two bounds, each with an allowance of `unseen` points for what the footage did not show."""
+    estimates = filter(None, (own, by_trend))
+    low = float(np.fmin(own.low, own.value))
+    losses = (Loss(own.value, low, each.value, float(np.hypot(_margin(each), unseen))) for each in estimates)
+    return min(losses, key=lambda loss: loss.expected + loss.margin)
+
+
+def _margin(estimate: Estimate) -> float:
+    return float(np.nan_to_num(estimate.high - estimate.value))  # a single sample leaves only the allowance
+
+
+def _weighted(score: Score, runs: Sequence[np.ndarray], weights: np.ndarray, rivals: int) -> Estimate:
+    return jackknife_of(lambda sums: weights @ score(sums), np.array(runs), confidence=1 - 2 * RISK / rivals)

@@ -1,0 +1,53 @@
+"""Judging a detector's schedules for other settings than it is calibrated with, so that these keep a saving too."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+
+from gearshift.calibration.search import judge_of, replay, strongest_of
+from gearshift.evaluation.trials.detector import DetectorTrial
+from gearshift.runtime.bundle.calibration import Calibration, Candidate, OtherSetting, Recipe
+from gearshift.runtime.bundle.options import DetectOptions
+from gearshift.runtime.support.progress import Progress
+
+USUAL_CONFS = (0.15, 0.4, 0.6)
+"""With the bundle's own and the calibration's. Any `conf` between two of them is covered."""
+
+
+def judge_other_settings(
+    trial: DetectorTrial, calibration: Calibration, progress: Progress
+) -> tuple[OtherSetting, ...]:
+    """Replay one line of schedules for every class and for each usual `conf`."""
+    recipes, unscored = [strongest_of(calibration), *_best_line(calibration)], replace(calibration, detector={})
+    by_boxes: dict[tuple[int, int], tuple[Candidate, ...]] = {}
+    by_boxes[trial.box_counts()] = tuple(each for each in calibration.candidates if each.recipe in recipes)
+    settings = []
+    for options in _others(trial.options, trial.engines.bundle.manifest.conf):
+        other = trial.under(options)
+        if (counts := other.box_counts()) not in by_boxes:  # else it keeps the same boxes as one that was judged
+            labelled = partial(_relabelled, progress, options)
+            outcomes = replay(other, unscored, list(other.recordings), labelled, recipes) if other.shows_objects else {}
+            by_boxes[counts] = tuple(judge_of(other, calibration, outcomes).candidates.values()) if outcomes else ()
+        settings.append(OtherSetting(options, by_boxes[counts]))
+    return tuple(settings)
+
+
+def _others(options: DetectOptions, default_conf: float) -> Iterator[DetectOptions]:
+    for classes in dict.fromkeys((options.classes, None)):
+        for conf in sorted({options.conf, default_conf, *USUAL_CONFS}):
+            if (classes, conf) != (options.classes, options.conf):
+                yield replace(options, classes=classes, conf=conf)
+
+
+def _best_line(calibration: Calibration) -> list[Recipe]:
+    """Return the strongest tier's schedules that differ only in their wait from the cheapest that passed."""
+    strong = [each.recipe for each in calibration.candidates if each.recipe.tier == calibration.strongest]
+    passed = (each.recipe for each in calibration.ranked(calibration.costs) if each.recipe in strong)
+    best = next(passed, Recipe("watch", calibration.strongest))
+    return [recipe for recipe in strong if replace(recipe, frames=best.frames) == best]
+
+
+def _relabelled(progress: Progress, options: DetectOptions, _: str, done: int, total: int | None) -> None:
+    progress(
+        f"Judging {'every class' if options.classes is None else 'these classes'} at conf {options.conf:g}", done, total
+    )
