@@ -56,6 +56,4 @@ def command(
         summary = detect_source(
             detector, source, out=out, video=video, show=show, topic=topic, progress=progress, **timing
         )
-    streaming.finish(
-        summary, f"Detections a frame: {summary.detections / summary.overall.frames:.1f}.", [out, video], show
-    )
+    streaming.finish(summary, f"Detections a frame: {summary.detections / summary.overall.frames:.1f}.", show)

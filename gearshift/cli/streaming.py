@@ -62,7 +62,7 @@ def stopping_cleanly() -> Iterator[None]:
             signal.signal(number, handler)
 
 
-def finish(summary: "RunSummary", found: str, written: list[Path | None], watched: bool) -> None:
+def finish(summary: "RunSummary", found: str, watched: bool) -> None:
     """Print the share of frames and the time per tier. A file that was interrupted ends the command as a failure."""
     overall = summary.overall
     rows = [
@@ -84,12 +84,16 @@ def finish(summary: "RunSummary", found: str, written: list[Path | None], watche
         say(f"Over the time budget on {summary.over_budget} frames.")
     if summary.live:
         say(f"Dropped {summary.dropped} frames to stay current.")
-    if paths := [str(path) for path in written if path]:
-        say(f"Wrote {' and '.join(paths)}")
+    if summary.written:
+        say(f"Wrote {' and '.join(map(_short, summary.written))}")
     elif not watched:
         say("To keep the results, add --out FILE or --video FILE. To watch, add --show.")
     if summary.stopped and not (summary.live or watched):
         raise typer.Exit(INTERRUPTED_STATUS)
+
+
+def _short(path: Path) -> str:
+    return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
 
 
 def shares(counts: Counter[str]) -> str:

@@ -45,4 +45,4 @@ def command(
         summary = track_source(
             tracker, source, xywh, out=out, video=video, show=show, topic=topic, progress=progress, **timing
         )
-    streaming.finish(summary, f"State: {streaming.shares(summary.states)}.", [out, video], show)
+    streaming.finish(summary, f"State: {streaming.shares(summary.states)}.", show)

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import resource
 import shutil
 import subprocess
 import sys
@@ -58,7 +59,7 @@ def test_jsonl_holds_every_field_as_strict_json(footage, tmp_path):
     detect_source(ScriptedDetector(), footage, out=tmp_path / "det.JSONL")
     lines = (tmp_path / "det.JSONL").read_text().splitlines()
     first, second, *_ = (json.loads(line, parse_constant=pytest.fail) for line in lines)
-    assert first.keys() >= {field.name for field in fields(Detections)} - {"class_names"}
+    assert first.keys() >= {field.name for field in fields(Detections)} - {"class_names", "trails"}
     assert (first["class_name"], first["aleatoric"]) == (['a "b"\n', "Fußgänger\udce9"], [None, None])
     assert (len(lines), second["frame"], second["timestamp_s"], second["xyxy"]) == (6, 2, 0.04, [])
 
@@ -152,6 +153,62 @@ detect_source(ScriptedDetector(), {str(footage)!r}, **{output})
     assert earlier.read_text() == "earlier"
 
 
+@contextlib.contextmanager
+def disk_of(size_bytes):
+    """Let no file grow past a size. Python ignores SIGXFSZ, so the write fails as on a full disk."""
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (size_bytes, limits[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+
+
+def test_a_full_disk_stops_a_cameras_run_at_once_and_keeps_both_files(tmp_path, monkeypatch):
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    out, video = tmp_path / "o.txt", tmp_path / "o.avi"
+    tracker = ScriptedTracker(failing_at=2000, error=RuntimeError)
+    with Camera() as camera, disk_of(30_000), pytest.raises(OutputError, match=r"kept in .*o\.txt and .*o\.avi"):
+        track_source(tracker, camera.url, BOX, out=out, video=video)
+    assert len(read_target_labels(out)) == len(tracker.times) and len(pictures_in(video)) >= 1
+
+
+@pytest.mark.parametrize("suffix", [".mp4", ".mov", ".mkv", ".avi", ".webm"])
+def test_a_video_that_fills_the_disk_plays_up_to_its_last_frames(tmp_path, suffix):
+    footage, tracker = write_video(tmp_path / "long.avi", 200, size_wh=(320, 240)), ScriptedTracker()
+    with disk_of(50_000), pytest.raises(OutputError, match="File too large"):
+        track_source(tracker, footage, BOX, video=tmp_path / f"o{suffix}")
+    assert 3 < len(tracker.times) - 3 <= len(pictures_in(tmp_path / f"o{suffix}")) < 200
+
+
+def test_rows_that_fill_the_disk_are_whole(footage, tmp_path):
+    with disk_of(2000), pytest.raises(OutputError, match=r"first \d frames are kept") as raised:
+        detect_source(ScriptedDetector(), footage, out=tmp_path / "o.jsonl")
+    rows = [json.loads(line) for line in (tmp_path / "o.jsonl").read_text().splitlines()]
+    assert f"first {len(rows)} frames" in str(raised.value)
+
+
+@pytest.mark.parametrize("error", [KeyboardInterrupt, DeviceError])
+def test_a_run_that_is_cut_short_goes_beside_a_complete_one_and_does_not_pile_up(footage, tmp_path, error):
+    outputs = {"out": tmp_path / "o.txt", "video": tmp_path / "o.mp4"}
+    track_source(ScriptedTracker(), footage, BOX, **outputs)
+    for frames in (4, 2):
+        with contextlib.suppress(DeviceError):
+            track_source(ScriptedTracker(frames, error), footage, BOX, **outputs)
+    assert {path.name: len(pictures_in(path)) for path in tmp_path.glob("*.mp4")} == {"o.mp4": 6, "o.unfinished.mp4": 2}
+    assert {path.stem: len(read_target_labels(path)) for path in tmp_path.glob("*.txt")} == {"o": 6, "o.unfinished": 2}
+
+
+def test_a_cameras_unfinished_runs_are_all_kept_since_none_can_be_run_again(tmp_path, monkeypatch):
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    with Camera() as camera:
+        for frames, error in [(5, KeyboardInterrupt), (4, KeyboardInterrupt), (3, DeviceError), (2, DeviceError)]:
+            with contextlib.suppress(DeviceError):
+                track_source(ScriptedTracker(frames, error), camera.url, BOX, out=tmp_path / "o.txt")
+    kept = {path.stem: len(read_target_labels(path)) for path in tmp_path.iterdir()}
+    assert kept == {"o": 4, "o.unfinished": 3, "o.unfinished-2": 2}
+
+
 @pytest.mark.parametrize(
     ("output", "cause"),
     [
@@ -173,13 +230,15 @@ def test_an_output_never_replaces_footage_or_labels(footage, tmp_path, monkeypat
     assert [path.name for path in footage.parent.iterdir()] == ["video.avi"]
 
 
-@pytest.mark.parametrize(("option", "name"), [("video", "drive.mp4"), ("out", "walk/video.txt")])
+@pytest.mark.parametrize(
+    ("option", "name"), [("video", "drive.mp4"), ("out", "walk/video.txt"), ("out", "walk/times.csv")]
+)
 def test_a_run_replaces_its_own_earlier_result_but_not_the_users_file(footage, tmp_path, option, name):
     for _ in range(2):
-        detect_source(ScriptedDetector(), footage, **{option: tmp_path / name})
+        detect_source(ScriptedDetector(), footage.parent if "times" in name else footage, **{option: tmp_path / name})
     theirs = write_text(tmp_path / name, "1,1,5,5,20,40\n")
     with pytest.raises(OutputError, match="may be footage or labels"):
-        detect_source(ScriptedDetector(), footage, **{option: theirs})
+        detect_source(ScriptedDetector(), footage.parent if "times" in name else footage, **{option: theirs})
     assert theirs.read_text() == "1,1,5,5,20,40\n"
 
 
@@ -191,9 +250,12 @@ def test_a_failed_run_does_not_make_the_users_file_ours(footage, tmp_path):
         detect_source(ScriptedDetector(), footage, out=labels)
 
 
+def test_a_video_is_written_under_a_name_that_is_not_utf8(footage, tmp_path):
+    (written,) = detect_source(ScriptedDetector(), footage, video=tmp_path / "caf\udce9/out.mp4").written
+    assert len(pictures_in(written.rename(tmp_path / "out.mp4"))) == 6
+
+
 def test_a_name_that_is_not_utf8_is_refused_before_it_crashes_opencv(footage, tmp_path):
-    with pytest.raises(OutputError, match="not UTF-8"):
-        detect_source(ScriptedDetector(), footage, video=tmp_path / "caf\udce9/out.mp4")
     for source in [footage.rename(tmp_path / "caf\udce9.avi"), f"file://{tmp_path}/caf\udce9.avi"]:
         with pytest.raises(GearshiftError, match="not UTF-8"):
             open_source(source)

@@ -16,7 +16,8 @@ from gearshift.runtime.images.flow import GREY_LONG_SIDE
 from gearshift.runtime.images.frames import Frame, as_frame, fit_within, small_grey
 from gearshift.runtime.images.glance import Glance
 from gearshift.runtime.loop.executors import RecordedPixels, Request
-from gearshift.runtime.support.files import atomic_path, cache_dir, sha256_of
+from gearshift.runtime.support.cache import cache_entry
+from gearshift.runtime.support.files import atomic_path, sha256_of
 from gearshift.runtime.support.progress import Progress
 
 CONTENT_VERSION = 2
@@ -57,7 +58,7 @@ class Recorder:
     def record(self, block: Block, settings: object, answer: Callable[[Iterator[TimedFrame]], Arrays]) -> Recording:
         """Return the recording of `answer` over a block. `settings` is all else that the answers depend on."""
         key = ascii((CONTENT_VERSION, self._digest, block.clip.fingerprint(), settings))
-        path = cache_dir() / "recordings" / f"{sha256_of(key.encode())[:32]}.npz"
+        path = cache_entry("recordings", f"{sha256_of(key.encode())[:32]}.npz")
         if not _is_whole(path):
             frames: list[tuple[np.ndarray, tuple[int, int], float, tuple[float, float]]] = []
             arrays = answer(self._noting(block, frames))

@@ -21,7 +21,7 @@ from gearshift.runtime.backends.software import import_tensorrt, one_line
 from gearshift.runtime.bundle.reading import STARTER_PATH, Bundle, open_bundle
 from gearshift.runtime.engines import BundleSource
 from gearshift.runtime.support.errors import ModelError, OutputError, UsageError
-from gearshift.runtime.support.files import PARTIAL_PREFIX
+from gearshift.runtime.support.files import remove_abandoned
 from gearshift.runtime.support.progress import Progress, silent
 
 logger = logging.getLogger(__name__)
@@ -158,8 +158,7 @@ def _sole_builder(folder: Path) -> Iterator[None]:
             f"Cannot keep engines in {folder}: {error.strerror or error}. Set GEARSHIFT_CACHE to a writable folder."
         ) from error
     try:
-        for abandoned in folder.glob(f"{PARTIAL_PREFIX}*"):
-            abandoned.unlink()
+        remove_abandoned(folder)
         yield
     finally:
         lock.release()

@@ -2,8 +2,8 @@
 
 import math
 import os
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+from collections.abc import Sequence
+from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,15 +11,15 @@ import numpy as np
 
 from gearshift.footage.datasets import is_label_name
 from gearshift.footage.output.drawing import Painter
-from gearshift.footage.output.rows import ROW_SUFFIXES, json_row, plain_rows
-from gearshift.footage.output.video_writer import CODECS, writing_video
+from gearshift.footage.output.rows import ROW_SUFFIXES, RowWriter
+from gearshift.footage.output.video_writer import CODECS, VideoEncoder
 from gearshift.footage.output.window import Viewer, require_display
 from gearshift.footage.sources.opening import SourceSpec, footage_at, local_path
 from gearshift.footage.sources.source import Source, TimedFrame
 from gearshift.runtime.results import Detections, Tracking
 from gearshift.runtime.support.errors import OutputError
-from gearshift.runtime.support.files import writing
-from gearshift.runtime.support.ownership import require_ours, writing_result
+from gearshift.runtime.support.files import partial_beside, sync_to_disk, writing
+from gearshift.runtime.support.ownership import require_ours, unfinished_name, vouch_for
 
 _MAX_REPEATS = 4  # more would slow the loop that they make up for
 
@@ -53,41 +53,58 @@ def _checked(name: str | Path | None, suffixes: Sequence[str], spec: SourceSpec)
         footage = local_path(spec)
         if path.exists() and (path.samefile(footage_at(footage)) if footage else str(path) in str(spec)):
             raise OutputError(f"{name} is the footage itself. Choose another name for the result.")
-        may_be_labels = footage is not None and path.with_suffix("") == footage.resolve().with_suffix("")
-        if path.suffix.lower() in CODECS or may_be_labels:  # other rows are replaced as a shell's > would
+        # Other rows are replaced as a shell's > would.
+        if path.suffix.lower() in CODECS or (footage and _belongs_with(path, footage.resolve())):
             require_ours(Path(name))
     return path
 
 
+def _belongs_with(path: Path, footage: Path) -> bool:
+    """Tell whether a file may be the footage's labels or times: it is named after the footage, or in its folder."""
+    return path.with_suffix("") == footage.with_suffix("") or path.is_relative_to(footage)
+
+
 class Sinks:
-    """The open destinations. Files take their names when `stack` closes without an error."""
+    """The open destinations. Files grow under hidden names, and go when `stack` closes unless they were kept."""
 
     def __init__(self, stack: ExitStack, where: Destinations, source: Source, tiers: Sequence[str]) -> None:
-        self._source, self._rows_path = source, where.rows
+        self._source = source
         self._painter = Painter(tiers)
-        self._append_picture: Callable[[np.ndarray], None] | None = None
+        self._partials = {path: stack.enter_context(partial_beside(path)) for path in (where.rows, where.video) if path}
+        self._rows = where.rows and RowWriter(self._partials[where.rows], where.rows)
+        self._video = where.video and VideoEncoder(self._partials[where.video], where.video, source.fps)
+        self._writers = stack.enter_context(ExitStack())
+        for writer in filter(None, (self._rows, self._video)):
+            self._writers.callback(writer.close)
         self._video_s = math.inf  # the source's time up to which the video is written
-        self.window: Viewer | None = None
-        if where.rows:
-            self._format = json_row if where.rows.suffix.lower() == ".jsonl" else plain_rows
-            self._rows = stack.enter_context(stack.enter_context(writing_result(where.rows)).open("wb"))
-        if where.video:
-            self._append_picture = stack.enter_context(writing_video(where.video, source.fps))
-        if where.show:
-            self.window = Viewer()
-            stack.callback(self.window.close)
+        self.window = stack.enter_context(closing(Viewer())) if where.show else None
 
     def save(self, frame: TimedFrame, result: Detections | Tracking) -> np.ndarray | None:
         """Write a frame's rows and picture. Return the picture, if anything wants one."""
-        picture = self._painter.paint(frame.pixels, result) if self._append_picture or self.window else None
-        if self._rows_path:
-            with writing(self._rows_path):
-                self._rows.write(self._format(frame, result).encode())  # in one call, so that Ctrl-C splits no row
-                self._rows.flush()  # a full disk is met here, before the video replaces an earlier one
-        if self._append_picture and picture is not None:
+        picture = self._painter.paint(frame.pixels, result) if self._video or self.window else None
+        if self._rows:
+            self._rows.append(frame, result)
+        if self._video and picture is not None:
             for _ in range(self._repeats(frame.timestamp_s) if self._source.live else 1):
-                self._append_picture(picture)
+                self._video.append(picture)
         return picture
+
+    def close(self) -> None:
+        """Finish the files, each of them even if another fails."""
+        self._writers.close()
+        for path, partial in self._partials.items():
+            with writing(path):
+                sync_to_disk(partial)
+
+    def keep(self, complete: bool) -> list[Path]:
+        """Give the files their names, and return those. Only a complete run replaces an earlier result."""
+        kept = []
+        for path, partial in self._partials.items():
+            with writing(path):
+                kept.append(path if complete else unfinished_name(path, repeatable=not self._source.live))
+                partial.replace(kept[-1])
+            vouch_for(kept[-1])
+        return kept
 
     def _repeats(self, timestamp_s: float) -> int:
         """Fill in for a camera's dropped frames, so that the video plays at the speed at which things happened."""

@@ -3,15 +3,40 @@
 import json
 import math
 from dataclasses import fields
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from gearshift.footage.sources.source import TimedFrame
 from gearshift.runtime.results import Detections, Tracking
+from gearshift.runtime.support.files import writing
 
 ROW_SUFFIXES = (".txt", ".csv", ".jsonl")
 LOST_ROW = "0,0,0,0\n"  # as LaSOT marks an absent target; a stale box would pass for a sighting
+
+
+class RowWriter:
+    """Appends each frame's rows to `partial`, whole or not at all, in the format that `path` names."""
+
+    def __init__(self, partial: Path, path: Path) -> None:
+        self._path, self._format = path, json_row if path.suffix.lower() == ".jsonl" else plain_rows
+        self._whole_bytes = 0
+        with writing(path):
+            self._file = partial.open("wb", buffering=0)
+
+    def append(self, frame: TimedFrame, result: Detections | Tracking) -> None:
+        """Write at once, so that a full disk is met on this frame."""
+        rows, done = self._format(frame, result).encode(), 0
+        with writing(self._path):
+            while done < len(rows):
+                done += self._file.write(rows[done:])
+        self._whole_bytes += done
+
+    def close(self) -> None:
+        """Cut off a row that was left half written."""
+        with writing(self._path), self._file:
+            self._file.truncate(self._whole_bytes)
 
 
 def plain_rows(frame: TimedFrame, result: Detections | Tracking) -> str:
@@ -27,7 +52,7 @@ def plain_rows(frame: TimedFrame, result: Detections | Tracking) -> str:
 
 
 def json_row(frame: TimedFrame, result: Detections | Tracking) -> str:
-    """Return every field of a result as one line of JSON, with null for a number that is absent."""
+    """Return a result as one line of JSON, with null for an absent number. Its trails are in the lines before."""
     values = {field.name: getattr(result, field.name) for field in fields(result) if field.repr}
     if isinstance(result, Detections):
         values["class_name"] = [result.class_names[index] for index in result.class_id]

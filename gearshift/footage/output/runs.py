@@ -16,7 +16,7 @@ from gearshift.footage.sources.source import Source, TimedFrame
 from gearshift.runtime.bundle.manifest import COAST
 from gearshift.runtime.detector import Detector
 from gearshift.runtime.results import Detections, Tracking
-from gearshift.runtime.support.errors import GearshiftError, OutputError, UsageError
+from gearshift.runtime.support.errors import GearshiftError, UsageError
 from gearshift.runtime.support.progress import Progress, silent
 from gearshift.runtime.tracker import Tracker
 
@@ -55,6 +55,7 @@ class RunSummary:
     over_budget: int = 0  # frames
     dropped: int = 0  # frames of a live source that came while the last was being answered
     stopped: bool = False  # by Ctrl-C or from the window
+    written: list[Path] = field(default_factory=list)  # not the names asked for, if that would replace a whole result
 
     @property
     def overall(self) -> TierUse:
@@ -77,7 +78,7 @@ def detect_source(
 ) -> RunSummary:
     """Detect in every frame. `out` gets MOTChallenge rows, or every field if it ends in .jsonl.
 
-    Ctrl-C ends the run and keeps what it has written; the summary then says `stopped`.
+    Ctrl-C ends the run and keeps what it has written; the summary then says `stopped`, and where that is `written`.
     """
 
     def answers(opened: Source, window: Viewer | None) -> Answers:
@@ -135,27 +136,41 @@ def _run(
     progress: Progress,
 ) -> RunSummary:
     summary = RunSummary(model.device, source.live, {tier: TierUse() for tier in (COAST, *model.tiers)})
-    failure: GearshiftError | None = None
     with ExitStack() as stack:
         sinks = Sinks(stack, where, source, model.tiers)
-        done, last_tier = 0, None
-        try:
-            for frame, result in answers(source, sinks.window):
-                picture = sinks.save(frame, result)
-                _count(summary, result, last_tier)
-                done, last_tier = done + 1, result.tier
-                progress(label, done, max(source.frame_count, done) if source.frame_count else None)
-                if sinks.window and picture is not None:
-                    sinks.window.play(picture, None if source.live else frame.timestamp_s)
-        except (KeyboardInterrupt, GearshiftError) as ending:  # a camera's hours cannot be run again, so they are kept
-            if not done or isinstance(ending, OutputError):
-                raise  # nothing whole to keep, so earlier files stay
-            failure, summary.stopped = (ending, False) if isinstance(ending, GearshiftError) else (None, True)
+        ending = _ending_of(lambda: _play(answers(source, sinks.window), source, sinks, summary, label, progress))
+        if ending and not summary.overall.frames:
+            raise ending
+        failure = next((each for each in (ending, _ending_of(sinks.close)) if isinstance(each, GearshiftError)), None)
+        summary.stopped = isinstance(ending, KeyboardInterrupt)
+        # A camera has no end, so stopping it is how its run is completed.
+        summary.written = sinks.keep(complete=not failure and (source.live or not summary.stopped))
     if failure:
-        kept = f" The results for the first {done} frames are kept." if where.rows or where.video else ""
-        raise type(failure)(f"{failure}{kept}") from failure
+        kept = f" The results for the first {summary.overall.frames} frames are kept in "
+        kept += f"{' and '.join(map(str, summary.written))}."
+        raise type(failure)(f"{failure}{kept if summary.written else ''}") from failure
     summary.dropped = source.dropped
     return summary
+
+
+def _ending_of(work: Callable[[], None]) -> BaseException | None:
+    """Return what cut some work short, so that its results can be kept: a camera's hours cannot be run again."""
+    try:
+        work()
+    except (KeyboardInterrupt, GearshiftError) as ending:
+        return ending
+    return None
+
+
+def _play(answers: Answers, source: Source, sinks: Sinks, summary: RunSummary, label: str, progress: Progress) -> None:
+    last_tier = None
+    for done, (frame, result) in enumerate(answers, start=1):
+        picture = sinks.save(frame, result)
+        _count(summary, result, last_tier)
+        last_tier = result.tier
+        progress(label, done, max(source.frame_count, done) if source.frame_count else None)
+        if sinks.window and picture is not None:
+            sinks.window.play(picture, None if source.live else frame.timestamp_s)
 
 
 def _count(summary: RunSummary, result: Detections | Tracking, last_tier: str | None) -> None:

@@ -1,67 +1,76 @@
-"""Writing a video that either plays or never replaces the file before it."""
+"""Writing a video that plays up to wherever it was cut short."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager
+from fractions import Fraction
 from pathlib import Path
+from typing import Any
 
 import cv2
 import numpy as np
 
-from gearshift.footage.sources.video import count_packets, opencv_text, quiet_opencv
-from gearshift.runtime.support.errors import FootageError, OutputError
+from gearshift.runtime.support.errors import OutputError
+from gearshift.runtime.support.files import writing
 from gearshift.runtime.support.ownership import require_ours, writing_result
 
-CODECS = {".mp4": "mp4v", ".mov": "mp4v", ".mkv": "mp4v", ".avi": "MJPG", ".webm": "VP80"}  # pip's OpenCV has no H.264
+CODECS = {".mp4": "mpeg4", ".mov": "mpeg4", ".mkv": "mpeg4", ".avi": "mjpeg", ".webm": "libvpx"}
+_STEADY_QUALITY = {"qmin": "3", "qmax": "3"}
+_QUICK_VP8 = {"crf": "10", "b": "20M", "deadline": "realtime", "cpu-used": "8", "lag-in-frames": "0"}
+# Each frame reaches the file at once. An MP4 is written in pieces that play alone, and made ordinary when it is closed.
+_FRAME_BY_FRAME = {"flush_packets": "1", "cluster_size_limit": "0", "movflags": "hybrid_fragmented+frag_every_frame"}
 _MAX_FPS = 600  # MPEG-4 counts time in 16 bits
 
 
 @contextmanager
 def writing_video(path: Path, fps: float) -> Iterator[Callable[[np.ndarray], None]]:
-    """Yield a function that appends a BGR picture. All are fitted into the size of the first."""
+    """Yield a function that appends a BGR picture. The file takes its name only if the block succeeds."""
     if path.suffix.lower() not in CODECS:
         raise OutputError(f"Cannot write a video named {path}. End its name in {', '.join(CODECS)}.")
-    if (folder := str(path.absolute().parent)) != opencv_text(folder):
-        raise OutputError(f"OpenCV cannot write in {folder!a}, whose name is not UTF-8. Choose another folder.")
     require_ours(path)
-    with writing_result(path) as partial:
-        partial.touch()  # OpenCV never says why it cannot write
-        encoder = _Encoder(partial, path, round(min(max(fps, 0.01), _MAX_FPS), 2))
-        try:
-            yield encoder.append
-        finally:
-            encoder.release()
-        encoder.verify()
+    with writing_result(path) as partial, closing(VideoEncoder(partial, path, fps)) as encoder:
+        yield encoder.append
 
 
-class _Encoder:
+class VideoEncoder:
+    """Encodes pictures into `partial`, fitted into the size of the first. Errors name `path`."""
+
     def __init__(self, partial: Path, path: Path, fps: float) -> None:
-        self._partial, self._path, self._fps = partial, path, fps
-        self._writer = cv2.VideoWriter()
-        self._size_wh = (0, 0)
-        self._count = 0
+        import av
+
+        self._av, self._path = av, path
+        self._rate = Fraction(round(100 * min(max(fps, 0.01), _MAX_FPS)), 100)
+        self._stream: Any = None
+        with self._reporting():
+            self._file = av.open(str(partial.absolute()), "w", container_options=_FRAME_BY_FRAME)
 
     def append(self, pixels: np.ndarray) -> None:
-        with quiet_opencv():
-            if not self._writer.isOpened():
-                self._open(pixels.shape[1], pixels.shape[0])
-            self._writer.write(_fitted(pixels, self._size_wh))
-        self._count += 1
+        """Add a BGR picture."""
+        with self._reporting():
+            self._stream = stream = self._stream or self._new_stream(*pixels.shape[1::-1])
+            frame = self._av.VideoFrame.from_ndarray(_fitted(pixels, (stream.width, stream.height)), "bgr24")
+            self._file.mux(stream.encode(frame))
 
-    def release(self) -> None:
-        self._writer.release()
+    def close(self) -> None:
+        """Write the last frames and the index."""
+        with self._reporting(), self._file:
+            if self._stream and self._stream.codec_context.is_open:
+                self._file.mux(self._stream.encode())
 
-    def verify(self) -> None:
-        """Read the video back, since OpenCV does not report a failed write."""
-        with suppress(FootageError):
-            if count_packets(self._partial) >= self._count:
-                return
-        raise OutputError(f"Could not write all {self._count} frames to {self._path}. Is the disk full?")
+    def _new_stream(self, width: int, height: int) -> Any:
+        codec = CODECS[self._path.suffix.lower()]
+        stream: Any = self._file.add_stream(codec, self._rate, _QUICK_VP8 if codec == "libvpx" else _STEADY_QUALITY)
+        stream.width, stream.height = width + width % 2, height + height % 2  # colour is stored for pairs of pixels
+        stream.pix_fmt = "yuvj420p" if codec == "mjpeg" else "yuv420p"
+        stream.thread_count = 1  # threads would hold frames back, and take cores from the network
+        return stream
 
-    def _open(self, width: int, height: int) -> None:
-        self._size_wh = width + width % 2, height + height % 2  # colour is stored for pairs of pixels
-        codec = cv2.VideoWriter.fourcc(*CODECS[self._path.suffix.lower()])
-        if not self._writer.open(str(self._partial.absolute()), cv2.CAP_FFMPEG, codec, self._fps, self._size_wh):
-            raise OutputError(f"OpenCV cannot encode {self._path} at {width}x{height}. Try a name ending in .avi.")
+    @contextmanager
+    def _reporting(self) -> Iterator[None]:
+        try:
+            with writing(self._path):
+                yield
+        except self._av.FFmpegError as error:
+            raise OutputError(f"Cannot encode {self._path}: {error.strerror}. Try a name ending in .avi.") from error
 
 
 def _fitted(pixels: np.ndarray, size_wh: tuple[int, int]) -> np.ndarray:

@@ -10,8 +10,9 @@ import cv2
 import numpy as np
 
 from gearshift.footage.sources.source import MAX_FPS, Source
+from gearshift.runtime.support.cache import cache_entry
 from gearshift.runtime.support.errors import FootageError
-from gearshift.runtime.support.files import cache_dir, sha256_of, writing
+from gearshift.runtime.support.files import sha256_of, writing
 from gearshift.runtime.support.progress import Progress
 
 log = logging.getLogger(__name__)
@@ -23,10 +24,10 @@ _OUTAGE_S = 1.0
 
 def capture_to_cache(source: Source, key: str, duration_s: float, progress: Progress) -> Path:
     """Save frames as a new image folder, and return it."""
-    folder = cache_dir() / "captures" / sha256_of(ascii((key, time.time_ns())).encode())[:16]
+    folder = cache_entry("captures", sha256_of(ascii((key, time.time_ns())).encode())[:16])
     with writing(folder):
         folder.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
+        with tempfile.TemporaryDirectory(prefix=folder.name, dir=folder.parent) as scratch:
             (fresh := Path(scratch) / "frames").mkdir()
             gaps_s = np.diff(_save_frames(source, fresh, duration_s, progress))
             if not (steady := gaps_s[gaps_s < _OUTAGE_S]).size:

@@ -15,7 +15,7 @@ from gearshift.runtime.bundle.calibration import Calibration
 from gearshift.runtime.bundle.manifest import CalibrationFiles, Manifest, StoredFile, Task, Tier, TrackerSettings
 from gearshift.runtime.bundle.reading import MANIFEST_NAME, Bundle, open_bundle, read_manifest
 from gearshift.runtime.support.errors import BundleError, CalibrationError, ModelError, OutputError
-from gearshift.runtime.support.files import PARTIAL_PREFIX, sha256_of, write_atomically, writing
+from gearshift.runtime.support.files import sha256_of, write_atomically, writing
 from gearshift.runtime.support.ownership import HASH_DIGITS, is_named_after_its_hash
 from gearshift.runtime.support.schema import to_plain
 
@@ -110,5 +110,5 @@ def _remove_unlisted(folder: Path) -> None:
     listed = {file.name for file in manifest.files} if manifest else set()
     for path in folder.iterdir():
         with suppress(OSError):
-            if path.name not in listed and (path.name.startswith(PARTIAL_PREFIX) or is_named_after_its_hash(path)):
+            if path.name not in listed and is_named_after_its_hash(path):
                 path.unlink()

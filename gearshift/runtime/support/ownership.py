@@ -6,8 +6,9 @@ from contextlib import contextmanager, suppress
 from itertools import count
 from pathlib import Path
 
+from gearshift.runtime.support.cache import cache_entry
 from gearshift.runtime.support.errors import OutputError
-from gearshift.runtime.support.files import atomic_path, cache_dir, sha256_of, writing
+from gearshift.runtime.support.files import atomic_path, sha256_of, writing
 
 DEMO_VIDEO, RESUME_SUFFIX, HASH_DIGITS = "gearshift-demo.mp4", ".resume", 12
 CHART_METADATA = {"Software": "gearshift-chart"}
@@ -44,9 +45,25 @@ def writing_result(path: Path) -> Iterator[Path]:
     """Act as `atomic_path`, for a file with no room for a mark. Once it is written, the cache vouches for it."""
     with atomic_path(path) as partial:
         yield partial
+    vouch_for(path)
+
+
+def vouch_for(path: Path) -> None:
+    """Note in the cache that we wrote a file."""
     with suppress(OSError):  # without a writable cache, a later run only asks for another name
         (receipt := _receipt_of(path.resolve())).parent.mkdir(parents=True, exist_ok=True)
         receipt.touch()
+
+
+def unfinished_name(path: Path, repeatable: bool) -> Path:
+    """Return where a run that was cut short goes: under its own name only if that is free.
+
+    It replaces an earlier unfinished result only if it is `repeatable`, which a camera's run is not.
+    """
+    if not path.exists():
+        return path
+    names = (path.with_stem(f"{path.stem}.unfinished" + f"-{number}" * (number > 1)) for number in count(1))
+    return next(name for name in names if not name.exists() or (repeatable and _is_ours(name)))
 
 
 def is_named_after_its_hash(path: Path) -> bool:
@@ -67,4 +84,4 @@ def _is_ours(path: Path) -> bool:
 def _receipt_of(path: Path) -> Path:
     """Return the empty file in the cache that shows a file to be ours, and unchanged since."""
     status = path.stat()
-    return cache_dir() / "results" / sha256_of(ascii((str(path), status.st_size, status.st_mtime_ns)).encode())[:32]
+    return cache_entry("results", sha256_of(ascii((str(path), status.st_size, status.st_mtime_ns)).encode())[:32])

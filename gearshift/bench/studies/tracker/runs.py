@@ -21,8 +21,9 @@ from gearshift.runtime.engines import Engines
 from gearshift.runtime.images.boxes import xywh_to_xyxy, xyxy_to_xywh
 from gearshift.runtime.loop.executors import InlineExecutor, Measurement, Request
 from gearshift.runtime.policies.base import Policy
+from gearshift.runtime.support.cache import cache_entry
 from gearshift.runtime.support.errors import FootageError
-from gearshift.runtime.support.files import atomic_path, cache_dir, sha256_of
+from gearshift.runtime.support.files import atomic_path, sha256_of
 from gearshift.runtime.support.progress import Progress
 from gearshift.runtime.support.stopwatch import Stopwatch
 
@@ -127,7 +128,7 @@ def _cache_path(engines: Engines, target: LabelledTarget, policy: Policy, as_pub
     manifest = engines.bundle.manifest
     model = CONTENT_VERSION, manifest.networks_digest, manifest.tracker, engines.backend.description
     run = target.clip.fingerprint(), target.labels.xywh[0].tolist(), type(policy), vars(policy), as_published
-    return cache_dir() / "studies" / f"{sha256_of(ascii((model, run)).encode())[:32]}.npz"
+    return cache_entry("studies", f"{sha256_of(ascii((model, run)).encode())[:32]}.npz")
 
 
 def _load(path: Path) -> TargetRun | None:

@@ -13,6 +13,7 @@ from typing import Any
 
 from gearshift.runtime.backends.gpu.cuda import Gpu
 from gearshift.runtime.bundle.reading import Bundle
+from gearshift.runtime.support.cache import note_use, trim_cache
 from gearshift.runtime.support.errors import DeviceError
 from gearshift.runtime.support.files import cache_dir, sha256_of, write_atomically
 from gearshift.runtime.support.schema import from_plain
@@ -71,10 +72,12 @@ class EngineCache:
         """Store an engine, entirely or not at all."""
         header = _Header(self.environment, graph_sha256, sha256_of(content))
         write_atomically(self.path_of(graph_sha256), json.dumps(asdict(header)).encode() + b"\n" + content)
+        trim_cache("engines")  # only here, so that running never takes an engine from another program
 
     def read(self, graph_sha256: str) -> bytes | None:
         """Return an engine, or None if there is none that can be trusted."""
-        header, content = _read_file(self.path_of(graph_sha256))
+        header, content = _read_file(path := self.path_of(graph_sha256))
+        note_use(path)
         return content if header == _Header(self.environment, graph_sha256, sha256_of(content)) else None
 
     def require(self, bundle: Bundle, graph: str, device_index: int) -> bytes:

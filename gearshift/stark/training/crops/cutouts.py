@@ -10,9 +10,10 @@ import cv2
 import numpy as np
 
 from gearshift.footage import read_image
+from gearshift.runtime.support.cache import cache_entry
 from gearshift.runtime.support.files import atomic_path, sha256_of
 from gearshift.runtime.support.progress import Progress
-from gearshift.stark.training.crops.data import Data, LabelledObject, training_cache
+from gearshift.stark.training.crops.data import Data, LabelledObject
 
 MAX_FROM_STILLS = 4400
 MAX_FROM_VIDEOS = 600
@@ -35,7 +36,7 @@ def make_cutouts(data: Data, progress: Progress) -> list[Cutout]:
     frames = [(track, int(i)) for track in data.videos for i in rng.permutation(len(track))[:_MAX_PER_VIDEO]]
     chosen = _sample(frames, MAX_FROM_VIDEOS, rng) + _sample([(t, 0) for t in data.stills], MAX_FROM_STILLS, rng)
     facts = [(str(track.path(index).absolute()), track.xywh[index].tolist()) for track, index in chosen]
-    path = training_cache() / f"cutouts-{sha256_of(ascii(facts).encode())[:20]}.npz"
+    path = cache_entry("training", f"cutouts-{sha256_of(ascii(facts).encode())[:20]}.npz")
     if not path.exists():
         images = {}
         for number, (track, index) in enumerate(chosen):

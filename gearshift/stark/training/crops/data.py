@@ -13,8 +13,9 @@ from gearshift.footage.folders import by_lower_name
 from gearshift.footage.labels.fit import require_inside
 from gearshift.footage.sources.images import images_of
 from gearshift.runtime.images.boxes import xywh_to_xyxy
+from gearshift.runtime.support.cache import cache_entry
 from gearshift.runtime.support.errors import FootageError, UsageError
-from gearshift.runtime.support.files import cache_dir, sha256_of, write_atomically, writing
+from gearshift.runtime.support.files import sha256_of, write_atomically, writing
 from gearshift.runtime.support.progress import Progress
 
 log = logging.getLogger(__name__)
@@ -131,7 +132,7 @@ def _video_track(clip: Clip) -> LabelledObject:
 
 def _unpacked(clip: Clip, frames: np.ndarray) -> Path:
     """Return a cached folder with these frames of a video as JPEG files, since seeking in a video is slow."""
-    folder = training_cache() / sha256_of(clip.fingerprint().encode() + frames.tobytes())[:20]
+    folder = cache_entry("training", sha256_of(clip.fingerprint().encode() + frames.tobytes())[:20])
     if not (folder / "complete").exists():
         wanted = set(frames.tolist())
         with writing(folder):
@@ -141,11 +142,6 @@ def _unpacked(clip: Clip, frames: np.ndarray) -> Path:
                     (folder / f"{frame.index}.jpg").write_bytes(cv2.imencode(".jpg", frame.pixels)[1].tobytes())
         write_atomically(folder / "complete", b"")
     return folder
-
-
-def training_cache() -> Path:
-    """Return where unpacked frames and cut-out objects are kept between runs. It is safe to delete."""
-    return cache_dir() / "training"
 
 
 def _split(videos: list[LabelledObject], stills: list[LabelledObject], hold_out: Sequence[str]) -> Data:
