@@ -2,10 +2,12 @@
 
 import importlib
 import sys
+from typing import Annotated
 
 import typer
 
-from gearshift.cli.console import print_error, show_logs
+from gearshift import __version__
+from gearshift.cli.console import print_error, say, show_logs
 from gearshift.runtime.support.errors import GearshiftError
 
 # Each is a module of this package whose `command` is a function, or a Typer with subcommands.
@@ -23,10 +25,23 @@ COMMANDS: list[str] = [
 ]  # fmt: skip
 
 
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        say(f"gearshift {__version__}")
+        raise typer.Exit
+
+
+def _before_any_command(
+    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
+) -> None:
+    """Run a tracker or a detector on the cheapest engine that is good enough."""
+    show_logs()
+
+
 def make_app() -> typer.Typer:
     """Gather the commands."""
     app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-    app.callback(help="Run a tracker or a detector on the cheapest engine that is good enough.")(show_logs)
+    app.callback()(_before_any_command)
     for name in COMMANDS:
         command = importlib.import_module(f"gearshift.cli.{name}").command
         if isinstance(command, typer.Typer):

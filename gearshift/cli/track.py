@@ -29,6 +29,8 @@ def command(
     device: options.DeviceOption = "auto",
     threads: options.ThreadsOption = None,
     spin: options.SpinOption = False,
+    start: options.StartOption = 0.0,
+    frames: options.FramesOption = None,
     topic: options.TopicOption = None,
     fps: options.FpsOption = None,
     patience_s: streaming.PatienceOption = None,
@@ -40,7 +42,7 @@ def command(
     xywh = options.parse_box(box)
     limits = streaming.given(budget_ms=budget_ms, max_age_s=max_age_s, max_strongest_age_s=max_strongest_age_s)
     tracker = Tracker(bundle, policy, device, reacquire=reacquire, threads=threads, spin=spin, **limits)
-    timing = streaming.given(fps=fps, patience_s=patience_s)
+    timing = streaming.given(start_s=start, frames=frames, fps=fps, patience_s=patience_s)
     with tracker, streaming.stopping_cleanly(), progress_bar() as progress:
         summary = track_source(
             tracker, source, xywh, out=out, video=video, show=show, topic=topic, progress=progress, **timing

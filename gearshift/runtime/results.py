@@ -1,12 +1,16 @@
 """What `update` returns."""
 
+from collections.abc import Iterator, Sequence
 from copy import deepcopy
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from typing import TYPE_CHECKING, Any, Literal
 
+import cv2
 import numpy as np
 
 from gearshift.runtime.images.boxes import xyxy_to_xywh
+from gearshift.runtime.images.frames import as_frame, is_rgb
+from gearshift.runtime.images.pen import STATE_COLOURS, Mark, Pen, id_colour
 from gearshift.runtime.policies.base import Health
 from gearshift.runtime.support.errors import UsageError
 from gearshift.runtime.support.timestamps import checked_timestamp
@@ -20,14 +24,23 @@ Trail = tuple[tuple[float, float], ...]
 """Where a box's centre has been in the last seconds, the oldest first."""
 
 
-@dataclass(frozen=True, kw_only=True)
-class FrameReport:
+class _Values:
+    """Compares a dataclass by its values, arrays included. NaN equals NaN, since it stands for "not measured"."""
+
+    def __eq__(self: Any, other: object) -> bool:
+        if type(other) is not type(self):
+            return NotImplemented
+        return all(_same(getattr(self, each.name), getattr(other, each.name)) for each in fields(self) if each.compare)
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class FrameReport(_Values):
     """How a frame was answered. Both tasks' results have these fields."""
 
     timestamp: float
     """The frame's time in seconds."""
     tier: str
-    latency_ms: float
+    latency_ms: float = field(compare=False)
     age_s: float
     """The time since a network looked, counted from the frame that it saw."""
     health: Health
@@ -37,8 +50,47 @@ class FrameReport:
     """Whether `auto` is being more careful than it was calibrated to be."""
     over_budget: bool
 
+    def plot(self, frame: Any, *, labels: bool = True, trails: bool = True, color: str = "bgr") -> np.ndarray:
+        """Return a copy of the frame with this result drawn on it. `color` is the order of the frame's channels."""
+        checked = as_frame(frame, is_rgb(color))
+        if checked.on_device:
+            raise UsageError("plot draws on the host. Give it a NumPy copy of the frame, such as frame.get().")
+        pen = Pen(cv2.cvtColor(checked.pixels, cv2.COLOR_RGB2BGR) if checked.rgb else checked.pixels.copy())
+        pen.draw(
+            [Mark(each.xyxy, each.label * labels, each.colour, each.trail if trails else ()) for each in self.marks()]
+        )
+        return cv2.cvtColor(pen.pixels, cv2.COLOR_BGR2RGB) if checked.rgb else pen.pixels
 
-@dataclass(frozen=True, kw_only=True)
+    def marks(self) -> list[Mark]:
+        """Return what there is to draw."""
+        return []
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Detection(_Values):
+    """One object, as iterating over `Detections` gives it. Each field is a row of the one there."""
+
+    xyxy: np.ndarray
+    confidence: float
+    class_id: int
+    class_name: str
+    track_id: int
+    velocity: np.ndarray
+    unseen_s: float
+    tracked_s: float
+    aleatoric: float
+    epistemic: float
+    iou_interval: np.ndarray
+    ambiguous: bool
+    trail: Trail = field(repr=False)
+
+    @property
+    def xywh(self) -> np.ndarray:
+        """(4,) left, top, width and height."""
+        return xyxy_to_xywh(self.xyxy)
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
 class Detections(FrameReport):
     """What a detector found in one frame: a row per object, the most confident first. The arrays are the caller's."""
 
@@ -68,6 +120,28 @@ class Detections(FrameReport):
     def __len__(self) -> int:
         return len(self.xyxy)
 
+    def __getitem__(self, which: int | slice | Sequence[int] | np.ndarray) -> "Self":
+        """Return the objects that a mask, a slice, an index or several indices pick, as a result of their own."""
+        rows = np.atleast_1d(np.arange(len(self))[which])
+        if rows.ndim > 1:
+            raise IndexError(f"Pick objects with a mask of shape ({len(self)},), a slice or indices.")
+        picked: dict[str, Any] = {name: column[rows] for name, column in self._columns().items()}
+        return replace(self, trails=tuple(self.trails[row] for row in rows), **picked)
+
+    def __iter__(self) -> Iterator[Detection]:
+        columns = {name: rows.tolist() if rows.ndim == 1 else rows.copy() for name, rows in self._columns().items()}
+        for row, (name, trail) in enumerate(zip(self.class_name.tolist(), self.trails, strict=True)):
+            values: dict[str, Any] = {key: column[row] for key, column in columns.items()}
+            yield Detection(class_name=name, trail=trail, **values)
+
+    def _columns(self) -> dict[str, np.ndarray]:
+        return {name: value for name, value in vars(self).items() if isinstance(value, np.ndarray)}
+
+    @property
+    def class_name(self) -> np.ndarray:
+        """(n,) the name of each object's class, so that `found[found.class_name == "car"]` picks the cars."""
+        return np.array([self.class_names[index] for index in self.class_id], str)
+
     @property
     def xywh(self) -> np.ndarray:
         """(n, 4) left, top, width and height."""
@@ -78,14 +152,18 @@ class Detections(FrameReport):
         later, elapsed_s = _moved(self, timestamp)
         return replace(later, unseen_s=self.unseen_s + elapsed_s, tracked_s=self.tracked_s + elapsed_s)
 
+    def marks(self) -> list[Mark]:
+        """Return each object in its identity's colour. A question mark follows an ambiguous one."""
+        labels = (f"#{one.track_id} {one.class_name} {one.confidence:.2f}" + " ?" * one.ambiguous for one in self)
+        return list(map(Mark, self.xyxy, labels, map(id_colour, self.track_id.tolist()), self.trails))
+
     def to_supervision(self) -> Any:
         """Return these as `supervision.Detections`."""
-        names = np.array([self.class_names[index] for index in self.class_id], str)
-        data = {"class_name": names, "aleatoric": self.aleatoric, "epistemic": self.epistemic}
+        data = {"class_name": self.class_name, "aleatoric": self.aleatoric, "epistemic": self.epistemic}
         return _to_supervision(self.xyxy, self.confidence, self.class_id, self.track_id, data)
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, eq=False)
 class Tracking(FrameReport):
     """Where the target is in one frame. The array is the caller's."""
 
@@ -111,11 +189,22 @@ class Tracking(FrameReport):
         """Return this result moved to another time, such as the moment of acting on it."""
         return _moved(self, timestamp)[0]
 
+    def marks(self) -> list[Mark]:
+        """Return the target in its state's colour, unless it is lost and its box is on nothing."""
+        mark = Mark(self.xyxy, f"{self.state} {self.confidence:.2f}", STATE_COLOURS[self.state], self.trail)
+        return [] if self.state == "lost" else [mark]
+
     def to_supervision(self) -> Any:
         """Return this as `supervision.Detections`, which are empty while the target is lost."""
         rows = slice(0 if self.state == "lost" else 1)
         xyxy, confidence = np.array([self.xyxy], np.float32), np.array([self.confidence], np.float32)
         return _to_supervision(xyxy[rows], confidence[rows], np.zeros(1, int)[rows], np.ones(1, int)[rows], {})
+
+
+def _same(ours: Any, theirs: Any) -> bool:
+    if isinstance(ours, np.ndarray | np.floating | float):
+        return np.array_equal(ours, theirs, equal_nan=True)
+    return bool(ours == theirs)
 
 
 def _moved(result: Any, timestamp: float) -> tuple[Any, float]:

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from typer.testing import CliRunner
 
+import gearshift
 from gearshift.cli.main import make_app
 from gearshift.cli.options import parse_box
 from gearshift.footage import TargetLabels, find_clips, read_target_labels
@@ -97,3 +98,21 @@ def test_a_box_may_be_pasted(typed):
 def test_a_bad_box_is_refused(typed):
     with pytest.raises(UsageError, match="--box"):
         parse_box(typed)
+
+
+def test_a_stretch_keeps_its_frames_numbers_and_starts_from_the_box(track, tmp_path):
+    track(f"--box {','.join(map(str, PATH_XYWH[6]))} --start 0.2 --frames 4 --out boxes.jsonl")
+    rows = [json.loads(line) for line in (tmp_path / "boxes.jsonl").read_text().splitlines()]
+    assert [row["frame"] for row in rows] == [7, 8, 9, 10]
+    assert score_track(np.array([row["xywh"] for row in rows]), TargetLabels(PATH_XYWH[6:10])).mean_iou > 0.8
+
+
+def test_an_interrupted_run_says_where_it_went(track, signalling):
+    track("--box 60,70,40,32 --out boxes.txt")
+    signalling(signal.SIGINT, lambda *unused: None)
+    assert "Wrote boxes.unfinished.txt" in track("--box 60,70,40,32 --out boxes.txt").stdout
+    assert len(read_target_labels("boxes.txt")) == 12
+
+
+def test_the_version_is_the_packages():
+    assert CliRunner().invoke(make_app(), ["--version"]).stdout == f"gearshift {gearshift.__version__}\n"

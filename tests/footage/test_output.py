@@ -16,7 +16,7 @@ import pytest
 
 from gearshift.footage import open_source, read_target_labels
 from gearshift.footage.output import Painter, detect_source, track_source, writing_video
-from gearshift.footage.output.drawing import STATE_COLOURS
+from gearshift.runtime.images.pen import STATE_COLOURS
 from gearshift.runtime.results import Detections
 from gearshift.runtime.support.errors import DeviceError, FootageError, GearshiftError, OutputError, UsageError
 from gearshift.runtime.support.ownership import writing_result

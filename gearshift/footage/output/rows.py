@@ -55,7 +55,7 @@ def json_row(frame: TimedFrame, result: Detections | Tracking) -> str:
     """Return a result as one line of JSON, with null for an absent number. Its trails are in the lines before."""
     values = {field.name: getattr(result, field.name) for field in fields(result) if field.repr}
     if isinstance(result, Detections):
-        values["class_name"] = [result.class_names[index] for index in result.class_id]
+        values["class_name"] = result.class_name
     values |= {"xywh": result.xywh, "xyxy": result.xyxy}
     row = {"frame": frame.index + 1, "timestamp_s": frame.timestamp_s} | values
     return json.dumps({name: _plain(value) for name, value in row.items()}, allow_nan=False) + "\n"

@@ -73,6 +73,8 @@ def detect_source(
     show: bool = False,
     topic: str | None = None,
     fps: float | None = None,
+    start_s: float = 0.0,
+    frames: int | None = None,
     patience_s: float = PATIENCE_S,
     progress: Progress = silent,
 ) -> RunSummary:
@@ -87,7 +89,7 @@ def detect_source(
             yield frame, detector.update(frame.pixels, frame.timestamp_s)
 
     where = Destinations.checked(source, out, video, show)
-    with open_source(source, topic=topic, fps=fps, patience_s=patience_s) as opened:
+    with open_source(source, topic=topic, fps=fps, start_s=start_s, frames=frames, patience_s=patience_s) as opened:
         return _run(detector, opened, answers, where, "Detecting", progress)
 
 
@@ -101,6 +103,8 @@ def track_source(
     show: bool = False,
     topic: str | None = None,
     fps: float | None = None,
+    start_s: float = 0.0,
+    frames: int | None = None,
     patience_s: float = PATIENCE_S,
     progress: Progress = silent,
 ) -> RunSummary:
@@ -112,18 +116,18 @@ def track_source(
         raise UsageError("Say what to follow: give --box X,Y,W,H, or --show to draw the box with the mouse.")
 
     def answers(opened: Source, window: Viewer | None) -> Answers:
-        frames = iter(opened)
-        first, xywh = next(frames), box
+        rest = iter(opened)
+        first, xywh = next(rest), box
         if xywh is None:
             assert window is not None
-            first, xywh = window.ask_for_box(first, frames if opened.live else None)
+            first, xywh = window.ask_for_box(first, rest if opened.live else None)
             log.info("Following --box %g,%g,%g,%g", *xywh)
         yield first, replace(tracker.init(first.pixels, xywh, first.timestamp_s), tier=INIT)
-        for frame in frames:
+        for frame in rest:
             yield frame, tracker.update(frame.pixels, frame.timestamp_s)
 
     where = Destinations.checked(source, out, video, show)
-    with open_source(source, topic=topic, fps=fps, patience_s=patience_s) as opened:
+    with open_source(source, topic=topic, fps=fps, start_s=start_s, frames=frames, patience_s=patience_s) as opened:
         return _run(tracker, opened, answers, where, "Tracking", progress)
 
 

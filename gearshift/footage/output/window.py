@@ -9,9 +9,9 @@ from contextlib import suppress
 import cv2
 import numpy as np
 
-from gearshift.footage.output.drawing import STATE_COLOURS, WHITE, Pen
 from gearshift.footage.sources.source import TimedFrame
 from gearshift.runtime.images.frames import fit_within
+from gearshift.runtime.images.pen import STATE_COLOURS, WHITE, Pen
 from gearshift.runtime.support.errors import UsageError
 
 Box = tuple[float, float, float, float]

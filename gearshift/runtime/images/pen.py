@@ -1,0 +1,73 @@
+"""Boxes, labels and trails, as `plot`, `--video` and `--show` draw them."""
+
+import colorsys
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+
+from gearshift.runtime.images.lettering import lettering
+
+Colour = tuple[int, int, int]  # BGR
+
+WHITE, DARK, GREY = (255, 255, 255), (30, 30, 30), (170, 170, 170)
+STATE_COLOURS = {"tracking": (110, 220, 60), "uncertain": (40, 200, 255), "lost": (70, 70, 255)}
+_HUE_STEP = 0.618  # the golden ratio keeps neighbouring ids far apart in colour
+_FAR_PX = 2**24  # OpenCV takes whole numbers of 32 bits
+
+
+@dataclass(frozen=True)
+class Mark:
+    """One object, as it is to be drawn."""
+
+    xyxy: np.ndarray
+    label: str
+    colour: Colour
+    trail: Sequence[tuple[float, float]] = ()
+
+
+def id_colour(track_id: int) -> Colour:
+    """Return the colour that an identity keeps."""
+    red, green, blue = colorsys.hls_to_rgb(track_id * _HUE_STEP % 1, 0.7, 1)
+    return int(255 * blue), int(255 * green), int(255 * red)
+
+
+class Pen:
+    """Draws on a BGR picture, at a size that suits it."""
+
+    def __init__(self, pixels: np.ndarray) -> None:
+        self.pixels = pixels
+        self.line_px = max(15, round(max(pixels.shape[:2]) / 60))
+        self._stroke_px = max(2, round(self.line_px / 10))
+
+    def draw(self, marks: Sequence[Mark]) -> None:
+        """Draw objects so that no line crosses a label, and the first ends up on top."""
+        for mark in marks:
+            if len(mark.trail) > 1:
+                cv2.polylines(self.pixels, [_whole(mark.trail)], False, mark.colour, self._stroke_px, cv2.LINE_AA)
+            self.outline(mark.xyxy, mark.colour)
+        for mark in reversed(marks):
+            left, top, right, bottom = _whole(mark.xyxy).tolist()
+            if mark.label and right > 0 and bottom > 0 and left < self.pixels.shape[1] and top < len(self.pixels):
+                self.tag(mark.label, (left, top - self.line_px), mark.colour)
+
+    def outline(self, xyxy: np.ndarray, colour: Colour) -> None:
+        """Draw a box."""
+        left, top, right, bottom = _whole(xyxy).tolist()
+        cv2.rectangle(self.pixels, (left, top), (right, bottom), colour, self._stroke_px)
+
+    def tag(self, text: str, top_left: tuple[int, int], colour: Colour, size: float = 1, ink: Colour = DARK) -> int:
+        """Write on a coloured ground, moved into the picture if need be. Return where that ends on the right."""
+        letters = lettering(text, round(self.line_px * size))
+        margin = len(letters) // 4
+        letters = cv2.copyMakeBorder(letters, 0, 0, margin, margin, cv2.BORDER_CONSTANT)
+        x, y = np.maximum(np.minimum(top_left, np.subtract(self.pixels.shape[1::-1], letters.shape[::-1])), 0).tolist()
+        patch = self.pixels[y : y + letters.shape[0], x : x + letters.shape[1]]
+        shades = np.linspace(colour, ink, 256).astype(np.uint8)
+        patch[:] = shades.take(letters[: patch.shape[0], : patch.shape[1]], axis=0)
+        return x + letters.shape[1]
+
+
+def _whole(points: np.ndarray | Sequence[tuple[float, float]]) -> np.ndarray:
+    return np.clip(np.rint(points), -_FAR_PX, _FAR_PX).astype(np.int32)
