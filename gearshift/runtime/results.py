@@ -10,7 +10,7 @@ import numpy as np
 
 from gearshift.runtime.images.boxes import xyxy_to_xywh
 from gearshift.runtime.images.frames import as_frame, is_rgb
-from gearshift.runtime.images.pen import STATE_COLOURS, Mark, Pen, id_colour
+from gearshift.runtime.images.pen import STATE_COLOURS, Marking, Pen, id_colour
 from gearshift.runtime.policies.base import Health
 from gearshift.runtime.support.errors import UsageError
 from gearshift.runtime.support.timestamps import checked_timestamp
@@ -28,7 +28,7 @@ class _Values:
     """Compares a dataclass by its values, arrays included. NaN equals NaN, since it stands for "not measured"."""
 
     def __eq__(self: Any, other: object) -> bool:
-        if type(other) is not type(self):
+        if other.__class__ is not self.__class__:
             return NotImplemented
         return all(_same(getattr(self, each.name), getattr(other, each.name)) for each in fields(self) if each.compare)
 
@@ -57,11 +57,14 @@ class FrameReport(_Values):
             raise UsageError("plot draws on the host. Give it a NumPy copy of the frame, such as frame.get().")
         pen = Pen(cv2.cvtColor(checked.pixels, cv2.COLOR_RGB2BGR) if checked.rgb else checked.pixels.copy())
         pen.draw(
-            [Mark(each.xyxy, each.label * labels, each.colour, each.trail if trails else ()) for each in self.marks()]
+            [
+                Marking(each.xyxy, each.label * labels, each.colour, each.trail if trails else ())
+                for each in self.marks()
+            ]
         )
         return cv2.cvtColor(pen.pixels, cv2.COLOR_BGR2RGB) if checked.rgb else pen.pixels
 
-    def marks(self) -> list[Mark]:
+    def marks(self) -> list[Marking]:
         """Return what there is to draw."""
         return []
 
@@ -152,10 +155,10 @@ class Detections(FrameReport):
         later, elapsed_s = _moved(self, timestamp)
         return replace(later, unseen_s=self.unseen_s + elapsed_s, tracked_s=self.tracked_s + elapsed_s)
 
-    def marks(self) -> list[Mark]:
+    def marks(self) -> list[Marking]:
         """Return each object in its identity's colour. A question mark follows an ambiguous one."""
         labels = (f"#{one.track_id} {one.class_name} {one.confidence:.2f}" + " ?" * one.ambiguous for one in self)
-        return list(map(Mark, self.xyxy, labels, map(id_colour, self.track_id.tolist()), self.trails))
+        return list(map(Marking, self.xyxy, labels, map(id_colour, self.track_id.tolist()), self.trails))
 
     def to_supervision(self) -> Any:
         """Return these as `supervision.Detections`."""
@@ -189,9 +192,9 @@ class Tracking(FrameReport):
         """Return this result moved to another time, such as the moment of acting on it."""
         return _moved(self, timestamp)[0]
 
-    def marks(self) -> list[Mark]:
+    def marks(self) -> list[Marking]:
         """Return the target in its state's colour, unless it is lost and its box is on nothing."""
-        mark = Mark(self.xyxy, f"{self.state} {self.confidence:.2f}", STATE_COLOURS[self.state], self.trail)
+        mark = Marking(self.xyxy, f"{self.state} {self.confidence:.2f}", STATE_COLOURS[self.state], self.trail)
         return [] if self.state == "lost" else [mark]
 
     def to_supervision(self) -> Any:

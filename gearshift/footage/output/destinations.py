@@ -71,8 +71,8 @@ class Sinks:
         self._source = source
         self._painter = Painter(tiers)
         self._partials = {path: stack.enter_context(partial_beside(path)) for path in (where.rows, where.video) if path}
-        self._rows = where.rows and RowWriter(self._partials[where.rows], where.rows)
-        self._video = where.video and VideoEncoder(self._partials[where.video], where.video, source.fps)
+        self._rows = RowWriter(self._partials[where.rows], where.rows) if where.rows else None
+        self._video = VideoEncoder(self._partials[where.video], where.video, source.fps) if where.video else None
         self._writers = stack.enter_context(ExitStack())
         for writer in filter(None, (self._rows, self._video)):
             self._writers.callback(writer.close)

@@ -18,7 +18,7 @@ _FAR_PX = 2**24  # OpenCV takes whole numbers of 32 bits
 
 
 @dataclass(frozen=True)
-class Mark:
+class Marking:
     """One object, as it is to be drawn."""
 
     xyxy: np.ndarray
@@ -41,7 +41,7 @@ class Pen:
         self.line_px = max(15, round(max(pixels.shape[:2]) / 60))
         self._stroke_px = max(2, round(self.line_px / 10))
 
-    def draw(self, marks: Sequence[Mark]) -> None:
+    def draw(self, marks: Sequence[Marking]) -> None:
         """Draw objects so that no line crosses a label, and the first ends up on top."""
         for mark in marks:
             if len(mark.trail) > 1:
@@ -59,7 +59,7 @@ class Pen:
 
     def tag(self, text: str, top_left: tuple[int, int], colour: Colour, size: float = 1, ink: Colour = DARK) -> int:
         """Write on a coloured ground, moved into the picture if need be. Return where that ends on the right."""
-        letters = lettering(text, round(self.line_px * size))
+        letters: np.ndarray = lettering(text, round(self.line_px * size))
         margin = len(letters) // 4
         letters = cv2.copyMakeBorder(letters, 0, 0, margin, margin, cv2.BORDER_CONSTANT)
         x, y = np.maximum(np.minimum(top_left, np.subtract(self.pixels.shape[1::-1], letters.shape[::-1])), 0).tolist()

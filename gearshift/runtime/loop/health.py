@@ -44,7 +44,7 @@ def is_blind(glance: Glance) -> bool:
     grey = cv2.resize(glance.grey, (96, 54))
     if glance.contrast < FLAT_DEVIATION and np.ptp(grey) < FLAT_RANGE:
         return True
-    marks = ~cv2.inRange(grey, plain[0] - 6, plain[1] + 6)
+    marks = cv2.bitwise_not(cv2.inRange(grey, plain[0] - 6, plain[1] + 6))
     if cv2.erode(marks, np.ones((round(OVERLAY_HEIGHT * len(grey)), 1), np.uint8), borderValue=0).any():
         return False  # something is taller than a line of text
     if dark:
