@@ -1,118 +1,202 @@
-"""What `auto` saves on footage that it was not calibrated on: calibrated without labels, scored with them.
+"""Whether a verdict holds on other footage, and what `auto` saves there: calibrated without labels, scored with them.
 
-    python benchmarks/auto_detector.py BUNDLE FOLDER_OF_MOT_SEQUENCES WORK_FOLDER
+    python benchmarks/auto_detector.py BUNDLE FOLDER_OF_MOT_SEQUENCES [--splits]
 
-Each sequence's second half is scored twice: after calibrating on its own first half, and on the other sequences' first
-halves. Policies take turns, so that the machine's load falls on all alike. Finished steps are kept in
-the work folder.
+Each sequence is scored after calibrating on all the others, for people. `--splits` adds calibrations on little
+footage: on the first and on the last 3, 5, 10, 30 and 60 s of a sequence, scored on the rest of it if 4 s remain; and
+on the first 4, 10 and 20 s of each other sequence, scored on the whole.
+
+The networks run once. Every candidate is replayed once on each whole sequence, and `calibrate`'s own judge is given
+the part of those runs that a split covers. So a split starts with its tracks warm, and tries none of the papers'
+policies. `auto` is then replayed from a cold start on the scored footage, where it may shift up on audits and the frame
+rate but not on `health`. Times are the frames' tiers at the costs that `calibrate` measures, with the scores.
 """
 
 import argparse
-import json
-import shutil
-import time
+from copy import copy
+from dataclasses import replace
 from functools import partial
-from itertools import count
-from pathlib import Path
 
 import cv2
 import numpy as np
+from noticing import notice_delays_s
 
-from gearshift import Detector
-from gearshift.calibration import calibrate
-from gearshift.cli.console import print_table, progress_bar
-from gearshift.evaluation.contest import Contest, time_round
-from gearshift.evaluation.running import LoopRunner
-from gearshift.evaluation.takes import detector_take
+from gearshift import Engines
+from gearshift.calibration.costs import measure_costs
+from gearshift.calibration.search import judge_of, outcomes_of, replay, search_range, strongest_of
+from gearshift.calibration.uncertainty.fits import fit_with_intervals
+from gearshift.cli.console import print_table, progress_bar, say
+from gearshift.evaluation.identities import hota_of
+from gearshift.evaluation.recording.blocks import MIN_FRAMES, plan_blocks
+from gearshift.evaluation.scoring import accuracy_of
+from gearshift.evaluation.trials.detector import DetectorTrial
+from gearshift.evaluation.trials.trial import Rig, try_policies
 from gearshift.footage import find_clips
-from gearshift.runtime.bundle.reading import open_bundle
+from gearshift.runtime.bundle.calibration import SCORES, Calibration, Recipe
+from gearshift.runtime.bundle.options import DetectOptions, Floors, class_ids
+from gearshift.runtime.policies.auto import auto_policy
+from gearshift.runtime.policies.registry import build, name_of, recipes_to_try
 
-PERIODS = (2, 3, 4, 5, 6, 8)
-AUTOS = ("auto, own first half", "auto, other sequences")
-
-
-def kept(path, compute):
-    if not path.exists():
-        path.write_text(json.dumps(compute(), indent=1))
-    return json.loads(path.read_text())
+OWN_S, OTHERS_S, MIN_SCORED_S = (3, 5, 10, 30, 60), (4, 10, 20), 4
+PERIODS = (2, 3, 4, 5, 7, 9, 15)
 
 
-def calibrated(bundle, folder, clips, progress):
-    shutil.copytree(bundle, folder, dirs_exist_ok=True)
-    verdict = calibrate(folder, clips, classes="person", use_labels=False, device="cpu", threads=1, progress=progress)
-    chosen = verdict.rows()[0]
-    return {"policy": chosen.name, "predicted": chosen.loss, "fitting_s": verdict.fitting_s}
+class Lab:
+    """The sequences, recorded once. A part of one is a list of its blocks, which last a second."""
+
+    def __init__(self, engines, clips, tolerance, floors, progress):
+        manifest, self.progress = engines.bundle.manifest, progress
+        options = DetectOptions(manifest.conf, classes=class_ids("person", manifest.class_names))
+        self.blocks = {clip: plan_blocks([clip], 1.0) for clip in clips}
+        blocks = [block for own in self.blocks.values() for block in own]
+        self.unlabelled, self.labelled = (
+            DetectorTrial(engines, blocks, floors, options, use_labels, progress) for use_labels in (False, True)
+        )
+        tiers = manifest.tier_names
+        rig = Rig(tiers, fit_with_intervals(self.unlabelled, tiers[-1:], progress))
+        self.plain_ms = measure_costs(self.unlabelled, rig, None, progress).ms
+        costs = self.plain_ms | {tier: self.plain_ms[tier] + self.plain_ms[SCORES] for tier in tiers}
+        self.calibration = Calibration("", tiers, "", costs, (1, 1), None, 0, tolerance, "strongest", floors, options)
+        self._runs = {clip: {} for clip in clips}
+
+    def calibrated(self, parts):
+        """Return the calibration that these lists of blocks give."""
+        rates = [blocks[0].source.fps for blocks in parts]
+        calibration = replace(self.calibration, fps_range=(min(rates), max(rates)))
+        recipes = recipes_to_try(calibration, search_range(calibration))
+        outcomes = outcomes_of(recipes, partial(self._outcomes, parts))
+        return replace(
+            calibration, candidates=tuple(judge_of(self.unlabelled, calibration, outcomes).candidates.values())
+        )
+
+    def scored(self, policies, blocks, raw=False):
+        """Return each policy's figures against the labels."""
+        rig, clip = Rig(self.calibration.ladder, raw=raw), blocks[0].source
+        outcomes = try_policies(self.labelled, rig, policies, blocks, progress=self.progress, label="Scoring")
+        costs = self.plain_ms if raw else self.calibration.costs
+        return {
+            name: {
+                "saved": 100 - 100 * run.frame_costs(costs).mean() / self.plain_ms[rig.ladder[-1]],
+                "F1": accuracy_of(run.window_points()[:, 0].sum(axis=0)),
+                "HOTA": hota_of(run.identity_points(labelled=True).sum(axis=0)),
+                "delays": notice_delays_s(
+                    *zip(*((own, truth.labels) for own, truth in run.boxes), strict=True), clip.fps
+                ),
+            }
+            for name, run in outcomes.items()
+        }
+
+    def _outcomes(self, parts, recipes):
+        for blocks in parts:
+            clip = blocks[0].source
+            if new := [recipe for recipe in recipes if recipe not in self._runs[clip]]:
+                self._runs[clip] |= replay(self.unlabelled, self.calibration, self.blocks[clip], self.progress, new)
+        return {
+            recipe: joined([(self._runs[blocks[0].source][recipe], blocks) for blocks in parts]) for recipe in recipes
+        }
 
 
-def race(entrants, clip, progress):
-    """Return each (bundle, policy) pair's mean CPU milliseconds and its scores."""
-    detectors = {name: Detector(*pair, "cpu", classes="person", threads=1) for name, pair in entrants.items()}
-    take, runs, done = detector_take(clip, detectors["strongest"].options.classes[0]), {}, count(1)
-
-    def heartbeat(frames):
-        progress(f"Scoring {clip.name}", min(next(done) * take.turn_frames, take.answered), take.answered)
-
-    runners = {name: LoopRunner(detector) for name, detector in detectors.items()}
-    time_round(runners, take, runs, np.random.default_rng(0), heartbeat, time.process_time)
-    return {
-        name: card.scores | {"ms": np.mean(runs[name].rounds_ms), "switches": card.identity_switches}
-        for name, card in Contest([take], [runs]).cards.items()
-    }
+def joined(parts):
+    """Return one outcome of the frames that some blocks cover in each of some outcomes."""
+    cuts = [(run, slice(blocks[0].rows.start, blocks[-1].rows.stop)) for run, blocks in parts]
+    whole = copy(cuts[0][0])
+    for name in (name for name, value in vars(whole).items() if isinstance(value, list)):
+        setattr(whole, name, [item for run, rows in cuts for item in getattr(run, name)[rows]])
+    whole.stretch = [number for number, (run, rows) in enumerate(cuts, 1) for _ in run.tiers[rows]]
+    return whole
 
 
-def measure(bundle, clip, clips, work, progress):
-    groups = [clip], [other for other in clips if other != clip]
-    entrants, verdicts = {"strongest": (bundle, "strongest")}, {}
-    for name, kind, group in zip(AUTOS, ("own", "others"), groups, strict=True):
-        folder, halves = work / f"{clip.name}-{kind}", [each.cut(0, each.frame_count // 2) for each in group]
-        verdicts[name] = kept(work / f"{folder.name}.json", partial(calibrated, bundle, folder, halves, progress))
-        entrants[name] = folder, "auto"
-    rivals = [f"fixed:{tier}" for tier in open_bundle(bundle).manifest.tier_names[:-1]]
-    entrants |= {policy: (bundle, policy) for policy in (*rivals, *(f"every:{frames}" for frames in PERIODS))}
-    runs = kept(work / f"{clip.name}.json", partial(race, entrants, clip.cut(clip.frame_count // 2), progress))
-    best = runs["strongest"]
-    return {
-        name: run
-        | verdicts.get(name, {})
-        | {"saved": 100 - 100 * run["ms"] / best["ms"], "lost": best["F1"] - run["F1"]}
-        for name, run in runs.items()
-    }
+def auto_of(calibration):
+    """Return `auto`, and the candidate that it starts from."""
+    strongest = next(each for each in calibration.candidates if each.recipe == strongest_of(calibration))
+    chosen = (calibration.ranked(calibration.costs) or [strongest])[0]
+    return auto_policy(calibration, calibration.costs) or build(strongest.recipe, None), chosen
 
 
-def report(results):
-    means = {
-        name: [np.mean([runs[name][key] for runs in results.values()]) for key in ("saved", "lost")]
-        for name in next(iter(results.values()))
-    }
-    rows = [
-        [
-            name,
-            *("{saved:.0f}% {lost:.1f}".format(**runs[name]) for runs in results.values()),
-            f"{saved:.1f}% {lost:.2f}",
-        ]
-        for name, (saved, lost) in means.items()
-    ]
-    print_table(["time saved, F1 lost", *results, "mean"], rows)
-    schedules = np.array([means["strongest"], *(means[f"every:{frames}"] for frames in PERIODS)])
-    for name in AUTOS:
-        print(f"{name}: every:N at the same mean time would lose {np.interp(means[name][0], *schedules.T):.2f}")
-        for sequence, runs in results.items():
-            print("  {}: {policy}, predicted {predicted:.1f}, lost {lost:.1f}".format(sequence, **runs[name]))
-    keys = "F1", "HOTA", "IDF1", "switches"
-    rows = [
-        [name, *(f"{np.mean([runs[name][key] for runs in results.values()]):.1f}" for key in keys)] for name in means
-    ]
-    print_table(["mean of the sequences", *keys], rows)
+def frames_in(blocks):
+    return sum(block.clip.frame_count for block in blocks)
+
+
+def seconds_in(blocks):
+    return frames_in(blocks) / blocks[0].source.fps
+
+
+def splits(lab):
+    """Yield the name of each split, its parts to calibrate on, and the blocks to score on."""
+    for clip, blocks in lab.blocks.items():
+        per_s = clip.fps / blocks[0].clip.frame_count
+        for count in (round(seconds * per_s) for seconds in OWN_S):
+            for end, own, rest in (
+                ("first", blocks[:count], blocks[count:]),
+                ("last", blocks[-count:], blocks[:-count]),
+            ):
+                if rest and seconds_in(rest) >= MIN_SCORED_S and frames_in(own) >= MIN_FRAMES:
+                    yield f"{clip.name}, its {end}", [own], rest
+        for seconds in OTHERS_S:
+            others = [own for other, own in lab.blocks.items() if other != clip]
+            parts = [own[: round(seconds / seconds_in(own[:1]))] for own in others]
+            yield f"{clip.name}, the others'", parts, blocks
+
+
+def report_splits(lab):
+    rows, losses, savings = [], [], []
+    for name, parts, blocks in splits(lab):
+        auto, chosen = auto_of(lab.calibrated(parts))
+        strongest = build(strongest_of(lab.calibration), None)
+        ours, best = lab.scored({"auto": auto, "strongest": strongest}, blocks).values()
+        losses.append([best[measure] - ours[measure] for measure in ("F1", "HOTA")])
+        savings.append(ours["saved"])
+        figures = [f"{value:.1f}" for value in (chosen.worst_loss, *losses[-1])]
+        rows.append(
+            [f"{name} {sum(map(seconds_in, parts)):.0f} s", name_of(chosen.recipe), f"{savings[-1]:.0f}%", *figures]
+        )
+    print_table(["scored on, calibrated on", "chosen", "saved", "promised", "F1 lost", "HOTA lost"], rows, 2)
+    tolerance = lab.calibration.tolerance
+    say(f"{len(rows)} splits, which save {np.mean(savings):.0f}% on average.")
+    for measure, lost in zip(("F1", "HOTA"), np.array(losses).T, strict=True):
+        say(
+            f"{measure}: {np.sum(lost <= tolerance + 0.5)} lose at most the tolerance plus 0.5, "
+            f"{np.sum(lost > 3 * tolerance)} over three times it; mean {lost.mean():.2f}, most {lost.max():.1f}."
+        )
+
+
+def report_left_out(lab):
+    results, strongest = [], strongest_of(lab.calibration)
+    for clip, blocks in lab.blocks.items():
+        auto, chosen = auto_of(lab.calibrated([own for other, own in lab.blocks.items() if other != clip]))
+        recipes = [strongest, *(Recipe("fixed", tier, guarded=False) for tier in lab.calibration.ladder[:-1])]
+        recipes += [Recipe("every", strongest.tier, frames, guarded=False) for frames in PERIODS]
+        runs = lab.scored({"plain network": build(strongest, None)}, blocks, raw=True)
+        runs |= lab.scored({"auto": auto} | {name_of(recipe): build(recipe, None) for recipe in recipes}, blocks)
+        results.append(runs)
+        figures = "saves {saved:.0f}%, F1 {F1:.1f}, HOTA {HOTA:.1f}".format(**runs["auto"])
+        say(f"{clip.name}: {name_of(chosen.recipe)} {figures}; promised to lose at most {chosen.worst_loss:.1f}")
+    rows = []
+    for name in results[0]:
+        means = [np.mean([runs[name][key] for runs in results]) for key in ("saved", "F1", "HOTA")]
+        later_s = np.concatenate([runs[name]["delays"] - runs["plain network"]["delays"] for runs in results])
+        rows.append(
+            [
+                name,
+                *map("{:.1f}".format, means),
+                *map("{:.2f}".format, (later_s.mean(), *np.percentile(later_s, [90, 100]))),
+            ]
+        )
+    print_table(["mean of the sequences", "saved %", "F1", "HOTA", "s later to newcomers", "90%", "most"], rows)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    for argument in ("bundle", "footage", "work"):
-        parser.add_argument(argument, type=Path)
+    parser.add_argument("bundle")
+    parser.add_argument("footage")
+    parser.add_argument("--splits", action="store_true")
+    parser.add_argument("--tolerance", type=float, default=1.0)
+    parser.add_argument("--max-age-s", type=float, default=Floors.max_age_s)
     arguments = parser.parse_args()
     cv2.setNumThreads(1)
-    arguments.work.mkdir(parents=True, exist_ok=True)
-    clips = find_clips(arguments.footage)
-    with progress_bar() as progress:
-        results = {clip.name: measure(arguments.bundle, clip, clips, arguments.work, progress) for clip in clips}
-    report(results)
+    with Engines(arguments.bundle, "cpu", 1) as engines, progress_bar() as progress:
+        lab = Lab(engines, find_clips(arguments.footage), arguments.tolerance, Floors(arguments.max_age_s), progress)
+        say("Costs in ms: " + ", ".join(f"{part} {ms:.2f}" for part, ms in lab.plain_ms.items()))
+        report_left_out(lab)
+        if arguments.splits:
+            report_splits(lab)

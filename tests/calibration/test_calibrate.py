@@ -10,15 +10,17 @@ import pytest
 from typer.testing import CliRunner
 
 from gearshift import Detector, GearshiftError
-from gearshift.calibration import calibrate
+from gearshift.calibration import Verdict, calibrate
 from gearshift.calibration.costs import Costs
 from gearshift.cli.main import make_app
+from gearshift.evaluation.recording.blocks import footage_in, plan_blocks, share_calibrated_on
 from gearshift.footage import find_clips
 from gearshift.footage.metrics import score_detections
 from gearshift.runtime.backends.host.detector_lane import HostDetectorLane
 from gearshift.runtime.bundle.reading import open_bundle
 from gearshift.runtime.bundle.writing import write_calibration
 from gearshift.runtime.images.boxes import iou_matrix, xyxy_to_xywh
+from gearshift.runtime.policies.registry import name_of, parse
 from tests.doubles.street import play, street, strollers, write_street
 from tests.doubles.tiny_bundles import detector_bundle, scene
 
@@ -103,6 +105,71 @@ def test_unfamiliar_light_is_reported_and_shifts_up(calibrated):
 def test_other_settings_are_noticed_and_get_the_strongest_tier(calibrated, options, caplog):
     assert {found.tier for found in play(auto(calibrated[0], **options), map(street, range(4)))} == {STRONGEST}
     assert f"made with {next(iter(options))}=" in caplog.text
+
+
+@pytest.fixture(scope="module")
+def for_red(tmp_path_factory):
+    """A verdict for one class, on footage that is still from its second to its fourth second."""
+    folder = tmp_path_factory.mktemp("red")
+    steps = (min(index, 30) + max(index - 120, 0) for index in range(150))
+    video = write_street(folder / "street.avi", (street(5 * step) for step in steps))
+    bundle = detector_bundle(folder / "bundle", taps=0).path
+    return bundle, video, run(bundle, video, classes="red", tolerance=2)
+
+
+@pytest.mark.parametrize("options", [{}, {"conf": 0.4}, {"classes": "red", "conf": 0.5}, {"classes": ["red", "green"]}])
+def test_more_classes_or_another_usual_conf_keep_the_saving(for_red, options, caplog):
+    results = play(auto(for_red[0], **options), map(street, range(20)))
+    assert np.mean([found.tier == "coast" for found in results]) >= 0.5 and "strongest tier" not in caplog.text
+
+
+def test_between_two_confs_a_candidate_must_have_passed_at_both(for_red):
+    calibration = for_red[2].calibration
+    failed = [
+        replace(each, candidates=tuple(replace(own, rejection="no") for own in each.candidates))
+        if (each.options.conf, each.options.classes) == (0.6, None)
+        else each
+        for each in calibration.other_settings
+    ]
+    calibration = replace(calibration, other_settings=tuple(failed))
+
+    def saves(**options):
+        return bool(calibration.judged_for(replace(calibration.options, **options)).ranked(calibration.costs))
+
+    assert saves(conf=0.4, classes=None) and saves(conf=0.5) and not saves(conf=0.5, classes=None)
+
+
+def test_on_idle_footage_auto_rests_and_beats_every_schedule(for_red):
+    verdict = for_red[2]
+    costs = {role: candidate.cost(verdict.calibration.costs) for role, candidate in verdict.rows()}
+    assert verdict.chosen.recipe.kind == "watch" and costs["chosen"] < costs["best schedule"]
+
+
+def test_every_printed_name_is_a_policy_and_no_best_was_ruled_out(calibrated):
+    folder, verdict = calibrated
+    stored = Verdict(open_bundle(folder).calibration)
+    assert (stored.sentence(), stored.table(details=True)) == (verdict.sentence(), verdict.table(details=True))
+    for candidate in verdict.calibration.candidates:
+        assert parse(name_of(candidate.recipe), open_bundle(folder).manifest) == candidate.recipe
+    assert not any(candidate.rejection for role, candidate in verdict.rows() if role.startswith("best"))
+
+
+def test_costs_are_those_of_a_default_detector_which_scores_every_look(calibrated):
+    usage = calibrated[1].chosen.usage
+    assert usage["scores"] == pytest.approx(usage.get(STRONGEST, 0) + usage.get("tiny-80", 0))
+
+
+def test_without_labels_no_intervals_are_given(calibrated):
+    found = auto(calibrated[0]).update(street(0))
+    assert np.isnan(found.iou_interval).all() and found.interval_reference is None
+
+
+def test_footage_that_was_calibrated_on_is_known_under_another_name(calibrated, for_red, footage, tmp_path):
+    (copy,), (other,) = find_clips(shutil.copy(footage, tmp_path / "copy.avi")), find_clips(for_red[1])
+    calibration = calibrated[1].calibration
+    assert (share_calibrated_on(calibration, copy), share_calibrated_on(calibration, other)) == (1, 0)
+    half = replace(calibration, footage=footage_in(plan_blocks([copy.cut(60)], 3)))
+    assert share_calibrated_on(half, copy.cut(30, 90)) == 0.5
 
 
 def test_a_slower_camera_is_noticed(calibrated, caplog):

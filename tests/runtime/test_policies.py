@@ -4,6 +4,7 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -38,11 +39,45 @@ def test_a_schedule_is_under_the_floors_only_if_its_name_says_so(tiny_detector, 
 
 
 @pytest.mark.parametrize(
-    "name", ["", "every", "every:x", "every:-2", "every:2:a:b", "priced:nan", "priced:-1", "strongest:2", "dqn:tiny-80"]
+    "name",
+    [
+        "",
+        "watch",
+        "every:2:",
+        "dqn+velocity",
+        "every",
+        "every:x",
+        "every:-2",
+        "every:2:a:b",
+        "priced:nan",
+        "priced:-1",
+        "strongest:2",
+        "dqn:tiny-80",
+    ],
 )
 def test_a_name_that_does_not_parse_is_refused_with_those_that_do(tiny_detector, name):
     with pytest.raises(gearshift.GearshiftError, match=r"Unknown policy .* every:N:TIER, .*dqn"):
         gearshift.Detector(tiny_detector, name, "cpu")
+
+
+@pytest.mark.parametrize(
+    "name", ["every:3:tiny-80+velocity+floors", "watch:2:tiny-160", "watch:1:tiny-160:tiny-80+velocity"]
+)
+def test_a_name_with_endings_or_a_tier_to_rest_on_prints_as_it_parses(name):
+    assert name_of(parse(name, open_bundle(STORED / "detector").manifest)) == name
+
+
+@pytest.mark.parametrize(("name", "flows"), [("every:4", True), ("every:4+velocity", False)])
+def test_coasting_by_velocity_runs_no_flow(tiny_detector, name, flows):
+    detector = gearshift.Detector(tiny_detector, name, "cpu")
+    assert play(detector, map(street, range(7)))[-1].tier == "coast" and detector.loop.ran_flow == flows
+
+
+@pytest.mark.parametrize("role", ["first_tier", "floor_tier"])
+def test_a_policy_that_names_an_unknown_tier_is_refused_with_the_known_ones(tiny_detector, role):
+    policy = SimpleNamespace(choose=lambda signals: "coast", **{role: "large"})
+    with pytest.raises(gearshift.GearshiftError, match=f"{role} is 'large'.* tiny-80, tiny-160"):
+        gearshift.Detector(tiny_detector, policy, "cpu")
 
 
 def test_a_new_policy_is_one_new_file(tiny_detector, tmp_path):
