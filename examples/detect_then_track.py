@@ -33,4 +33,6 @@ with (
                 tracker.init(frame.pixels, xyxy=corners, timestamp=frame.timestamp_s)
                 for tracker, corners in zip(following, found.xyxy, strict=True)
             ]
-        print(f"frame {frame.index}:", [result.xywh.round().tolist() for result in results if result.state != "lost"])
+        print(
+            f"frame {frame.index}:", [result.xywh.round().tolist() for result in results if result.state == "tracking"]
+        )

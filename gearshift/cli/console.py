@@ -4,9 +4,11 @@ import logging
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import zip_longest
 
 from rich import box
 from rich import progress as bars
+from rich.cells import cell_len
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
@@ -38,13 +40,14 @@ def print_error(message: str) -> None:
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[str]], text_columns: int = 1) -> None:
     """Print a table whose first `text_columns` are text and whose others are figures."""
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
-    for index, heading in enumerate(headings):
-        table.add_column(
-            Text(_printable(heading)), justify="left" if index < text_columns else "right", overflow="fold"
-        )
-    for row in rows:
-        table.add_row(*(Text(_printable(cell)) for cell in row))
-    out.print(table)
+    lines = [[_printable(cell) for cell in line] for line in (headings, *rows)]
+    for index, column in enumerate(zip_longest(*lines, fillvalue="")):
+        # No word is broken, so that a policy's name can be copied.
+        longest = max(map(cell_len, " ".join(column).split()), default=0)
+        table.add_column(Text(column[0]), justify="left" if index < text_columns else "right", min_width=longest)
+    for line in lines[1:]:
+        table.add_row(*map(Text, line))
+    out.print(table, crop=False)
 
 
 class _ConsoleHandler(logging.Handler):

@@ -11,18 +11,7 @@ from gearshift.cli.console import print_error, say, show_logs
 from gearshift.runtime.support.errors import GearshiftError
 
 # Each is a module of this package whose `command` is a function, or a Typer with subcommands.
-COMMANDS: list[str] = [
-    "calibrate",
-    "bench",
-    "demo",
-    "train",
-    "export",
-    "build",
-    "doctor",
-    "track",
-    "detect",
-    "study",
-]  # fmt: skip
+COMMANDS = ["demo", "export", "detect", "track", "calibrate", "show", "bench", "build", "doctor", "train", "study"]
 
 
 def _print_version(wanted: bool) -> None:

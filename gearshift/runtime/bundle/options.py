@@ -11,6 +11,19 @@ MAX_DETECTIONS = 3000
 DEFAULT_MAX_AGE_S = 0.3
 DEFAULT_MAX_STRONGEST_AGE_S = 1.0
 
+_EVERYDAY_WORDS = {
+    "person": "people pedestrian pedestrians human humans man men woman women child children",
+    "car": "vehicle vehicles auto automobile",
+    "truck": "vehicle vehicles lorry van",
+    "bus": "vehicle vehicles",
+    "bicycle": "bike bikes cyclist",
+    "motorcycle": "bike bikes motorbike scooter",
+    "airplane": "plane aeroplane aircraft",
+    "boat": "ship vessel",
+    "couch": "sofa",
+}
+"""What people type for a class whose name is spelt quite otherwise. These are suggested, never assumed."""
+
 Classes = int | str | Iterable[int | str] | None
 
 
@@ -70,8 +83,17 @@ def _class_id(item: int | str, class_names: Sequence[str]) -> int:
         return class_names.index(text) if text in class_names else folded.index(text.casefold())
     if text.isdecimal() and int(text) < len(class_names):
         return int(text)
-    near = get_close_matches(text, class_names) or class_names[:8]
+    near = _names_like(text.casefold(), class_names) or class_names[:8]
     raise UsageError(
         f"This detector has no class {item!r}. Give a number below {len(class_names)} or a name such as "
         f"{', '.join(near)}."
     )
+
+
+def _names_like(word: str, class_names: Sequence[str]) -> list[str]:
+    """Return the classes that a word may mean, else those that contain it or are spelt like it."""
+    by_folded = {name.casefold(): name for name in class_names}
+    senses = [[name, *words.split()] for name, words in _EVERYDAY_WORDS.items()]
+    meant = [name for name in by_folded if any(word in sense and name in sense for sense in senses)]
+    holding = [name for name in by_folded if word in name.split()]
+    return [by_folded[name] for name in meant or holding[:8] or get_close_matches(word, by_folded)]
