@@ -14,7 +14,7 @@ from gearshift.footage import FrameLabels
 from gearshift.runtime.backends.base import RawDetections
 from gearshift.runtime.bundle.options import DetectOptions
 from gearshift.runtime.images.boxes import areas, iou_matrix, match_greedily
-from gearshift.runtime.tracks.objects import MIN_SHARE_IN_FRAME
+from gearshift.runtime.tracks.known import MIN_SHARE_IN_FRAME
 
 LABELLED_CLASS = "person"
 LINKED_FROM = 0.4

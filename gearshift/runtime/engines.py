@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from gearshift.runtime.backends.devices import open_backend
 from gearshift.runtime.bundle.reading import STARTER_PATH, Bundle, open_bundle
 from gearshift.runtime.support.errors import UsageError
+from gearshift.runtime.support.threads import Turns
 
 if TYPE_CHECKING:
     from typing_extensions import Self
@@ -31,6 +32,7 @@ class Engines:
             raise UsageError(f"threads must be a positive whole number, not {threads!r}.")
         self.bundle = as_bundle(bundle)
         self.device, self.backend = open_backend(self.bundle, device, threads, spin=spin)
+        self.turns = Turns()
         self.warmed = False
         self.warm_ms: dict[str, float] = {}
         """What each tier and each way of coasting takes here; empty until a tracker or detector needs to know."""

@@ -1,23 +1,32 @@
 """What `Detector` and `Tracker` share: engines to own or borrow, and a frame loop that threads take in turn."""
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import partial
 from math import inf
-from typing import TYPE_CHECKING, Generic
+from typing import TYPE_CHECKING, Any, Generic
 
+from gearshift.runtime.backends.host.onnx_graphs import default_threads
 from gearshift.runtime.bundle.manifest import Task
-from gearshift.runtime.bundle.options import DetectOptions, Floors
+from gearshift.runtime.bundle.options import Classes, DetectOptions, Floors, class_ids
 from gearshift.runtime.engines import BundleSource, Engines, as_bundle
 from gearshift.runtime.loop.budget import Budget
-from gearshift.runtime.loop.executors import Executor
-from gearshift.runtime.loop.frame_loop import FrameLoop, Result
+from gearshift.runtime.loop.executors import Executor, InlineExecutor
+from gearshift.runtime.loop.frame_loop import FrameLoop, Result, Tracks
+from gearshift.runtime.loop.late import BackgroundExecutor
+from gearshift.runtime.loop.realtime import RealtimeLoop
 from gearshift.runtime.loop.scheduling import Scheduler
 from gearshift.runtime.loop.warmup import warm_up
 from gearshift.runtime.policies.base import Policy, Signals
 from gearshift.runtime.policies.choosing import PolicyChoice, make_policy
+from gearshift.runtime.policies.registry import STRONGEST
 from gearshift.runtime.support.errors import UsageError
 from gearshift.runtime.support.stopwatch import Stopwatch
+from gearshift.runtime.support.threads import renew_after_fork
+from gearshift.runtime.tracks.objects import KnownObjects
+from gearshift.runtime.tracks.uncertainty import Uncertainty
 
 if TYPE_CHECKING:
     from typing_extensions import Self
@@ -30,11 +39,22 @@ class Gearbox(Generic[Result]):
         self.engines, self.bundle, self.loop = engines, engines.bundle, loop
         self.lock = threading.RLock()
         self._shared, self._closed = shared, False
+        renew_after_fork(self)
+
+    def after_fork(self) -> None:
+        """In a forked child, wait for none of the parent's threads."""
+        self.lock = threading.RLock()
+        self.loop.drop()
 
     @property
     def device(self) -> str:
         """Where the networks really run, such as "cpu" or "tensorrt:0"."""
         return self.engines.device
+
+    @property
+    def realtime(self) -> bool:
+        """Whether the networks run in the background."""
+        return self.loop.live
 
     @property
     def tiers(self) -> tuple[str, ...]:
@@ -67,11 +87,18 @@ class Gearbox(Generic[Result]):
             self.loop.reset()
 
     def close(self) -> None:
-        """Free the device, unless the engines are shared."""
-        with self.lock:
-            self._closed = True
-            if not self._shared:
-                self.engines.close()
+        """End any thread, and free the device unless the engines are shared."""
+        self._closed = True
+        if isinstance(self.loop.executor, BackgroundExecutor):
+            # Not under the lock, which an `update` that waits for its first frame holds until this wakes it.
+            self.loop.executor.worker.stop(then=self._free)
+        else:
+            with self.lock:
+                self._free()
+
+    def _free(self) -> None:
+        if not self._shared:
+            self.engines.close()
 
     def __enter__(self) -> "Self":
         return self
@@ -82,17 +109,19 @@ class Gearbox(Generic[Result]):
 
 @contextmanager
 def engines_for(
-    task: Task, source: BundleSource | Engines, device: str, threads: int | None, spin: bool
+    task: Task | None, source: BundleSource | Engines, device: str, threads: int | None, spin: bool, realtime: bool
 ) -> Iterator[Engines]:
     """Borrow engines, or load a bundle's. Those loaded here are closed again if the block fails."""
+    bundle = source.bundle if isinstance(source, Engines) else as_bundle(source)
+    if task:
+        bundle.require_task(task)
     if isinstance(source, Engines):
-        source.bundle.require_task(task)
         if device != "auto" or threads is not None or spin:
             raise UsageError("Shared engines are already on a device. Give device, threads and spin to Engines.")
         yield source
         return
-    bundle = as_bundle(source)
-    bundle.require_task(task)
+    if realtime and threads is None:
+        threads = max(default_threads() - 1, 1)  # a core is left for `update`
     engines = Engines(bundle, device, threads, spin=spin)
     try:
         yield engines
@@ -101,18 +130,53 @@ def engines_for(
         raise
 
 
-def warm_scheduler(
-    engines: Engines,
-    executor: Executor,
-    policy: PolicyChoice,
-    floors: Floors,
-    budget_ms: float | None,
-    options: DetectOptions | None = None,
-) -> Scheduler:
-    """Warm every tier, and return a scheduler that knows what they cost here."""
-    bundle, calibration = engines.bundle, engines.bundle.calibration
-    warm_up(engines, executor, timed=budget_ms is not None)
-    made = make_policy(policy, bundle, floors, options, engines.local_ms)
-    budget = None if budget_ms is None else Budget(budget_ms, bundle.ladder, engines.warm_ms)
-    period_s = 1 / calibration.fps_range[1] if calibration else inf
-    return Scheduler(made, bundle.manifest.tier_names, floors, budget, period_s)
+def detect_options(engines: Engines, conf: float | None, iou: float, classes: Classes, max_det: int) -> DetectOptions:
+    """Return a user's thresholds, with the bundle's own `conf` unless they give one."""
+    manifest = engines.bundle.manifest
+    return DetectOptions(
+        manifest.conf if conf is None else conf, iou, class_ids(classes, manifest.class_names), max_det
+    )
+
+
+@dataclass(frozen=True)
+class LoopSettings:
+    """The arguments that both tasks take, and how they become a frame loop."""
+
+    policy: PolicyChoice
+    floors: Floors
+    budget_ms: float | None
+    fps: float | None
+    rgb: bool
+    realtime: bool
+    stopwatch: Stopwatch = field(default_factory=Stopwatch)
+
+    def executor(self, engines: Engines, make_lane: Callable[[Stopwatch], Any]) -> Executor:
+        """Return what runs the networks, with every tier warm."""
+        inline = InlineExecutor(
+            make_lane(Stopwatch() if self.realtime else self.stopwatch), engines.bundle.manifest.tiers
+        )
+        warm_up(engines, inline, timed=self.budget_ms is not None)
+        return BackgroundExecutor(inline, engines.turns) if self.realtime else inline
+
+    def detector_parts(
+        self, engines: Engines, options: DetectOptions, *, scores: bool, raw: bool = False
+    ) -> tuple[KnownObjects, Executor]:
+        """Return a detector's memory and its executor."""
+        calibration = engines.bundle.calibration
+        uncertainty = Uncertainty(calibration.detector if calibration else {}, reported=scores)
+        executor = self.executor(engines, partial(engines.backend.detector_lane, options, uncertainty.banks))
+        return KnownObjects(engines.bundle.manifest, options, uncertainty, self.stopwatch, raw), executor
+
+    def loop(
+        self, engines: Engines, tracks: Tracks[Result], executor: Executor, options: DetectOptions | None = None
+    ) -> FrameLoop[Result]:
+        """Return the frame loop, with a scheduler that knows what the tiers cost here."""
+        bundle, calibration, budget = engines.bundle, engines.bundle.calibration, None
+        policy = make_policy(self.policy, bundle, self.floors, options, engines.local_ms)
+        if self.budget_ms is not None:
+            as_named = isinstance(self.policy, str) and not policy.guarded and self.policy.strip() != STRONGEST
+            budget = Budget(self.budget_ms, bundle.ladder, engines.warm_ms, overrules=not as_named)
+        period_s = 1 / calibration.fps_range[1] if calibration else inf
+        scheduler = Scheduler(policy, bundle.manifest.tier_names, self.floors, budget, period_s)
+        kind = RealtimeLoop if self.realtime else FrameLoop
+        return kind(tracks, executor, scheduler, self.stopwatch, bundle.lighting, self.fps, self.rgb)

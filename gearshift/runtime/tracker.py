@@ -1,19 +1,23 @@
-"""The tracker that a robot embeds. A frame goes on to `loop/frame_loop.py`, and from there to `tracks/pursuit.py`."""
+"""The tracker that a robot embeds. A frame goes on to `loop/frame_loop.py`, and from there to `tracks/`."""
 
 from typing import Any
 
 from numpy.typing import ArrayLike
 
-from gearshift.runtime.bundle.options import DEFAULT_MAX_AGE_S, DEFAULT_MAX_STRONGEST_AGE_S, Floors
+from gearshift.runtime.bundle.options import (
+    DEFAULT_MAX_AGE_S,
+    DEFAULT_MAX_STRONGEST_AGE_S,
+    Classes,
+    DetectOptions,
+    Floors,
+)
 from gearshift.runtime.engines import BundleSource, Engines
-from gearshift.runtime.gearbox import Gearbox, engines_for, warm_scheduler
+from gearshift.runtime.gearbox import Gearbox, LoopSettings, detect_options, engines_for
 from gearshift.runtime.images.frames import is_rgb
-from gearshift.runtime.loop.executors import InlineExecutor
-from gearshift.runtime.loop.frame_loop import FrameLoop
 from gearshift.runtime.policies.choosing import PolicyChoice
 from gearshift.runtime.results import Tracking
 from gearshift.runtime.support.errors import UsageError
-from gearshift.runtime.support.stopwatch import Stopwatch
+from gearshift.runtime.tracks.follower import Follower
 from gearshift.runtime.tracks.pursuit import DEFAULT_TEMPLATE_REFRESH_S, Pursuit
 from gearshift.runtime.tracks.starting import start_pursuit
 
@@ -21,7 +25,9 @@ from gearshift.runtime.tracks.starting import start_pursuit
 class Tracker(Gearbox[Tracking]):
     """Follows one target through a stream of frames, on the tier that its policy picks for each.
 
-    With no bundle it uses the starter model. With `reacquire=False` a lost target stays lost until the next `init`.
+    With no bundle it uses the starter model. With a detector's bundle it follows one of that detector's objects, and
+    takes `conf` and `classes`. With `realtime`, networks run in the background, and only `init` waits for one. With
+    `reacquire=False` a lost target stays lost until the next `init`.
     docs/tracker.md describes the rest.
     """
 
@@ -31,6 +37,9 @@ class Tracker(Gearbox[Tracking]):
         policy: PolicyChoice = "auto",
         device: str = "auto",
         *,
+        realtime: bool = False,
+        conf: float | None = None,
+        classes: Classes = None,
         reacquire: bool = True,
         template_refresh_s: float = DEFAULT_TEMPLATE_REFRESH_S,
         color: str = "bgr",
@@ -41,13 +50,20 @@ class Tracker(Gearbox[Tracking]):
         threads: int | None = None,
         spin: bool = False,
     ) -> None:
-        floors, rgb, stopwatch = Floors(max_age_s, max_strongest_age_s), is_rgb(color), Stopwatch()
-        with engines_for("track", bundle, device, threads, spin) as engines:
-            manifest = engines.bundle.manifest
-            executor = InlineExecutor(engines.backend.tracker_lane(stopwatch), manifest.tiers)
-            self._pursuit = Pursuit(manifest, executor, stopwatch, reacquire, template_refresh_s)
-            scheduler = warm_scheduler(engines, executor, policy, floors, budget_ms)
-            loop = FrameLoop(self._pursuit, executor, scheduler, stopwatch, engines.bundle.lighting, fps, rgb)
+        settings = LoopSettings(policy, Floors(max_age_s, max_strongest_age_s), budget_ms, fps, is_rgb(color), realtime)
+        self._tracks: Pursuit | Follower
+        with engines_for(None, bundle, device, threads, spin, realtime) as engines:
+            manifest, options = engines.bundle.manifest, None
+            if manifest.task == "detect":
+                options = detect_options(engines, conf, DetectOptions.iou, classes, DetectOptions.max_det)
+                objects, executor = settings.detector_parts(engines, options, scores=False)
+                self._tracks = Follower(objects, executor, options, reacquire)
+            elif conf is None and classes is None:
+                executor = settings.executor(engines, engines.backend.tracker_lane)
+                self._tracks = Pursuit(manifest, executor, settings.stopwatch, reacquire, template_refresh_s)
+            else:
+                raise UsageError("conf and classes are for a detector's bundle. STARK follows whatever is in the box.")
+            loop = settings.loop(engines, self._tracks, executor, options)
         super().__init__(engines, loop, shared=engines is bundle)
 
     def init(
@@ -60,7 +76,8 @@ class Tracker(Gearbox[Tracking]):
     ) -> Tracking:
         """Start afresh on the target in a box: left, top, width and height, or corners such as a detection's.
 
-        The result holds the part of that box that is in the frame, and the tier that the first `update` will run.
+        The result holds the part of that box that is in the frame, or the detection that it picks, and the tier that
+        the first `update` will run.
         """
         with self.lock:
             self.require_open()
@@ -70,6 +87,6 @@ class Tracker(Gearbox[Tracking]):
         """Answer the next frame: a uint8 image, and optionally its time in seconds."""
         with self.lock:
             self.require_open()
-            if not self._pursuit.has_target:
+            if not self._tracks.has_target:
                 raise UsageError("This tracker has no target. Call init(frame, (x, y, w, h)) before update.")
             return self.loop.update(frame, timestamp)

@@ -1,6 +1,7 @@
 """A tracker's back end whose "network" finds the red pixels in its crop, and scenes with a red target."""
 
 import math
+from dataclasses import replace
 from pathlib import Path
 from unittest import mock
 
@@ -33,6 +34,9 @@ class Spotter:
 
     def grey(self, frame, size_wh):
         return small_grey(frame, size_wh)
+
+    def keep(self, frame):
+        return replace(frame, pixels=frame.pixels.copy())
 
     def set_template(self, frame, crop, *, refresh=False):
         if refresh:

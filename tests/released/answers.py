@@ -45,18 +45,18 @@ def copy_of(name, folder, device=None):
     return bundle
 
 
-def results_of(bundle, policy):
+def results_of(bundle, policy, **options):
     if bundle.name == "detector":
-        with gearshift.Detector(bundle, policy, "cpu", threads=1) as detector:
+        with gearshift.Detector(bundle, policy, "cpu", threads=1, **options) as detector:
             return play(detector, CLIP)
     with gearshift.Tracker(bundle, policy, "cpu", threads=1) as tracker:
         tracker.init(CLIP[0], xyxy=strollers(0)[0], timestamp=0)
         return play(tracker, CLIP[1:], start=1)
 
 
-def answers_of(bundle, policy):
+def answers_of(bundle, policy, **options):
     """Return each field's value in each frame. A detector's objects go from left to right."""
-    results = results_of(bundle, policy)
+    results = results_of(bundle, policy, **options)
     answers = {name: [getattr(result, name) for result in results] for name in ("tier", "reason", "health")}
     if bundle.name != "detector":
         fields = ("state", "xyxy", "confidence")

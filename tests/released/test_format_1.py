@@ -67,7 +67,9 @@ def test_the_clip_is_the_one_that_was_recorded():
 @pytest.mark.parametrize(("name", "policy"), CASES)
 def test_the_answers_are_the_released_ones(name, policy, tmp_path, request):
     here = stored_calibration(request.getfixturevalue("newly_calibrated"))[0]["device"] if policy == "auto" else None
-    answers = answers_of(copy_of(name, tmp_path, here), policy)
+    # The changelog's upgrade step, for a program that wants one network's own boxes on every frame.
+    options = {"raw": True} if name == "detector" and policy.startswith(("strongest", "fixed")) else {}
+    answers = answers_of(copy_of(name, tmp_path, here), policy, **options)
     released = {field: RELEASED[f"{name} {policy} {field}"] for field in answers}
     tolerances = TOLERANCES if name == "detector" else TRACKER_TOLERANCES
     if (name, policy) == ("tracker", "auto"):

@@ -36,14 +36,14 @@ def test_boxes_and_identities_survive_coasting_and_switches(tiny_detector):
     assert len(identities) == 1 and len(set(*identities)) == 2
 
 
-def test_an_object_keeps_its_identity_through_a_brief_absence_only(tiny_detector):
+def test_an_object_keeps_its_identity_through_an_absence_of_seconds_only(tiny_detector):
     def identity_after(absent_frames):
         extras = [[(20, 130, 50, 170)]] * 2 + [[]] * absent_frames + [[(20, 130, 50, 170)]]
-        results = play(Detector(tiny_detector, "strongest", "cpu"), map(street, range(99), extras))
+        results = play(Detector(tiny_detector, "strongest", "cpu"), map(street, range(999), extras))
         return [found.track_id[found.class_id == 2].item() for found in (results[0], results[-1])]
 
-    assert len(set(identity_after(10))) == 1
-    assert len(set(identity_after(60))) == 2
+    assert len(set(identity_after(10))) == len(set(identity_after(60))) == 1
+    assert len(set(identity_after(300))) == 2
 
 
 def test_what_only_the_strong_tier_sees_is_carried_over_for_a_while(tiny_detector):

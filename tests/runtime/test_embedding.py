@@ -144,7 +144,8 @@ def test_models_on_shared_engines_match_one_alone_interleaved_or_on_threads(kind
 
 def test_threads_that_share_one_detector_each_get_their_own_frames_boxes(bundles):
     boxes = [box_at(step, -25) for step in range(4)] * 10
-    with Detector(bundles[Detector], "strongest", "cpu", threads=1) as detector, ThreadPoolExecutor(4) as pool:
+    detector = Detector(bundles[Detector], "strongest", "cpu", threads=1, raw=True)  # the frames are of no one stream
+    with detector, ThreadPoolExecutor(4) as pool:
         found = list(pool.map(detector.update, [scene(box) for box in boxes]))
     np.testing.assert_allclose(np.vstack([each.xyxy for each in found]), boxes, atol=3)
 

@@ -8,7 +8,6 @@ import numpy as np
 
 from gearshift.evaluation.recording.blocks import Block
 from gearshift.evaluation.recording.store import Arrays, Recorder, Recording
-from gearshift.evaluation.reference import options_for_linking
 from gearshift.footage import TimedFrame
 from gearshift.runtime.backends.base import DetectorLane, RawDetections
 from gearshift.runtime.bundle.manifest import Tier
@@ -39,7 +38,7 @@ def record_detector(
 ) -> dict[Block, DetectorRecording]:
     """Record each block. Weaker boxes and other classes are kept too, for the reference and for other settings."""
     classes, options = options.classes, replace(options, classes=None)
-    lane = engines.backend.detector_lane(options_for_linking(options), {}, Stopwatch())
+    lane = engines.backend.detector_lane(options, {}, Stopwatch())
     answer = partial(_answer, lane, engines.bundle.manifest.tiers, options.conf)
     recorder = Recorder(engines, sum(block.clip.frame_count for block in blocks), progress)
     return {block: DetectorRecording(recorder.record(block, options, answer).path, classes) for block in blocks}
@@ -50,8 +49,11 @@ def _answer(lane: DetectorLane, tiers: Sequence[Tier], conf: float, frames: Iter
     features: dict[str, list[np.ndarray]] = {tier.name: [] for tier in tiers}
     for frame in frames:
         for tier in tiers:
-            found = lane.detect(tier, as_frame(frame.pixels), features=tier.taps > 0)
-            boxes[tier.name].append(np.column_stack([found.xyxy, found.confidence, found.class_id]).astype(np.float32))
+            found = lane.detect(tier, as_frame(frame.pixels), features=tier.taps > 0, for_tracks=True)
+            assert found.looks is not None
+            boxes[tier.name].append(
+                np.column_stack([found.xyxy, found.confidence, found.class_id, found.looks]).astype(np.float32)
+            )
             pooled = [tap[: np.count_nonzero(found.confidence > conf)] for tap in found.features or []]
             rows = np.column_stack([cross_layer(pooled), pooled[-1]]) if pooled else np.empty((0, 1))
             features[tier.name].append(rows.astype(np.float32))
@@ -66,7 +68,7 @@ def _answer(lane: DetectorLane, tiers: Sequence[Tier], conf: float, frames: Iter
 def recorded_boxes(recording: DetectorRecording, tier: str, conf: float = 0.0) -> list[RawDetections]:
     """Return a tier's detections above `conf`, frame by frame."""
     kept = (rows[(rows[:, 4] > conf) & recording.wanted(rows[:, 5])] for rows in _per_frame(recording, f"{tier} boxes"))
-    return [RawDetections(rows[:, :4], rows[:, 4], rows[:, 5].astype(np.intp)) for rows in kept]
+    return [RawDetections(rows[:, :4], rows[:, 4], rows[:, 5].astype(np.intp), looks=rows[:, 6:]) for rows in kept]
 
 
 def recorded_features(recording: DetectorRecording, tier: str) -> list[np.ndarray]:

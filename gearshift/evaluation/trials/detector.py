@@ -117,7 +117,7 @@ class DetectorTrial(Trial):
         """Return a detector's parts."""
         manifest, options = self.engines.bundle.manifest, self.options
         uncertainty = Uncertainty(rig.fits, reported=rig.reports_scores)
-        objects = KnownObjects(manifest, options.max_det, uncertainty, stopwatch)
+        objects = KnownObjects(manifest, options, uncertainty, stopwatch, rig.raw)
         if replay:
             return objects, ReplayExecutor()
         lane = self.engines.backend.detector_lane(options, uncertainty.banks, stopwatch)
@@ -126,7 +126,7 @@ class DetectorTrial(Trial):
     def recorded_frames(self, block: Block, rig: Rig) -> list[TimedFrame]:
         """Return a block's frames for replay."""
         banks = {tier: fit.scores.bank for tier, fit in rig.fits.items()}
-        return recorded_frames(self.recordings[block], rig.ladder, self.options.conf, banks, self.raw_scores)
+        return recorded_frames(self.recordings[block], rig.ladder, self.options.weak_conf, banks, self.raw_scores)
 
     def mark(self, answer: Answer, block: Block, index: int) -> Mark:
         """Mark a frame. A match counts in the groups of its label, and a false detection in its own."""

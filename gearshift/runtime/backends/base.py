@@ -28,6 +28,8 @@ class RawDetections:
     """(min(n, MAX_SCORED), 4) unscaled Mahalanobis, support, spectral and cross-layer scores, if asked for."""
     features: list[np.ndarray] | None = None
     """For each tap, (min(n, MAX_SCORED), channels) pooled features, if asked for."""
+    looks: np.ndarray | None = None
+    """(n, LOOKS_SIZE) colours, for tracks. Weak boxes then come last, and have neither scores nor features."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,14 +60,22 @@ class Lane(Protocol):
     """One tracker's or detector's way through shared engines. It times its stages on the stopwatch it was given."""
 
     def grey(self, frame: Frame, size_wh: tuple[int, int]) -> np.ndarray:
-        """Return the frame small and grey, on the host."""
+        """Return the frame small and grey, on the host. This never waits for a network."""
+
+    def keep(self, frame: Frame) -> Frame:
+        """Return a copy of a frame, where it lies. It holds until the next call but one, and waits for no network."""
 
 
 class DetectorLane(Lane, Protocol):
     """Letterbox, engine, decoding, pooling and scores."""
 
-    def detect(self, tier: Tier, frame: Frame, *, scores: bool = False, features: bool = False) -> RawDetections:
-        """Run a tier. `scores` is only passed for a tier that has a bank, `features` for one that has taps."""
+    def detect(
+        self, tier: Tier, frame: Frame, *, scores: bool = False, features: bool = False, for_tracks: bool = False
+    ) -> RawDetections:
+        """Run a tier. `scores` is only passed for a tier that has a bank, `features` for one that has taps.
+
+        `for_tracks` adds the weak boxes, and every box's looks.
+        """
 
 
 class TrackerLane(Lane, Protocol):

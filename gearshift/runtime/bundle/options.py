@@ -8,6 +8,7 @@ from numbers import Integral, Real
 from gearshift.runtime.support.errors import UsageError
 
 MAX_DETECTIONS = 3000
+WEAK_SHARE, SURE_SHARE = 0.4, 4 / 15  # 0.1 and 0.45 at a conf of 0.25
 DEFAULT_MAX_AGE_S = 0.3
 DEFAULT_MAX_STRONGEST_AGE_S = 1.0
 
@@ -38,6 +39,16 @@ class DetectOptions:
     classes: tuple[int, ...] | None = None
     """A box is kept if its best class is among these; None keeps all."""
     max_det: int = 300
+
+    @property
+    def weak_conf(self) -> float:
+        """A box between this and `conf` may continue a track, but starts none."""
+        return WEAK_SHARE * self.conf
+
+    @property
+    def sure_conf(self) -> float:
+        """A box over this is believed at once."""
+        return self.conf + SURE_SHARE * (1 - self.conf)
 
     def __post_init__(self) -> None:
         for name, value in (("conf", self.conf), ("iou", self.iou)):

@@ -1,10 +1,13 @@
 """Coasting: moving boxes from one small grey frame to the next by sparse optical flow."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from math import nan
+from typing import Any
 
 import cv2
 import numpy as np
+from numpy.typing import ArrayLike
 
 GREY_LONG_SIDE = 480
 MIN_BOX_SIDE = 4.0
@@ -17,7 +20,12 @@ MAX_SCALE_STEP = 0.1
 
 WINDOW_SIDE, PYRAMID_LEVELS = 9, 3
 REACH = 40  # grey pixels around the points that the pyramid needs
-_STOP = (cv2.TERM_CRITERIA_COUNT | cv2.TERM_CRITERIA_EPS, 8, 0.03)
+_SEARCH: dict[str, Any] = {
+    "winSize": (WINDOW_SIDE, WINDOW_SIDE),
+    "maxLevel": PYRAMID_LEVELS,
+    "criteria": (cv2.TERM_CRITERIA_COUNT | cv2.TERM_CRITERIA_EPS, 8, 0.03),
+    "flags": cv2.OPTFLOW_USE_INITIAL_FLOW,
+}
 
 CHANGE_SHRINK = 3
 CHANGE_GREY_LEVELS = 20
@@ -41,6 +49,28 @@ class GreyPair:
     current: np.ndarray
     size_wh: tuple[int, int]
     """Of the frames that they were made from."""
+    pan: complex = 0j
+    """Roughly how far the whole picture went, across and down in its widths and heights, if that is far."""
+
+    @property
+    def pan_px(self) -> np.ndarray:
+        """The same in grey pixels."""
+        return np.array([self.pan.real * self.current.shape[1], self.pan.imag * self.current.shape[0]], np.float32)
+
+
+@dataclass(frozen=True, slots=True)
+class CameraMotion:
+    """How the camera moved the picture. A point x + yj in the frame's pixels goes to `turn` * it + `shift`."""
+
+    turn: complex = 1 + 0j
+    shift: complex = 0j
+
+    def then(self, later: "CameraMotion") -> "CameraMotion":
+        """Return this motion and a later one together."""
+        return CameraMotion(later.turn * self.turn, later.turn * self.shift + later.shift)
+
+
+STILL = CameraMotion()
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,10 +85,19 @@ class Motion:
     """The flow points' disagreement in box sizes, averaged over the boxes."""
     change: float = nan
     """The share of the picture that changed outside the boxes, if asked for."""
+    followed: Sequence[bool] = ()
+    """For each box, whether flow followed it. It is empty where no flow ran."""
+    camera: CameraMotion = STILL
 
 
-def follow(pair: GreyPair, xyxy: np.ndarray, *, with_camera: bool = False, with_change: bool = False) -> Motion:
-    """Return where (n, 4) boxes are in the current frame.
+NO_FLOW = Motion(np.empty((0, 4)), usable=True)
+"""Leaves each track to go on at its own velocity."""
+
+
+def follow(
+    pair: GreyPair, xyxy: np.ndarray, *, guess: ArrayLike = 0, with_camera: bool = False, with_change: bool = False
+) -> Motion:
+    """Return where (n, 4) boxes are in the current frame. `guess` is each one's likely shift, as x + yj.
 
     The camera's motion carries the boxes that flow cannot follow, and lets `change` tell something new from a pan.
     """
@@ -68,10 +107,11 @@ def follow(pair: GreyPair, xyxy: np.ndarray, *, with_camera: bool = False, with_
     centres, sizes = (corners[:, 0] + corners[:, 1]) / 2, corners[:, 1] - corners[:, 0]
     starts = centres[:, None] + sizes[:, None] * _IN_BOX
     scene = _IN_FRAME * grey_wh if with_camera else _IN_FRAME[:0]
-    ends = _follow_points(pair, np.concatenate([scene, starts.reshape(-1, 2)]))
+    guessed = starts + np.asarray(guess, np.complex64).reshape(-1, 1, 1).view(np.float32) * to_grey
+    points, near = (np.concatenate([scene, each.reshape(-1, 2)]) for each in (starts, guessed))
+    ends = _follow_points(pair, points, near + pair.pan_px)
     shifts, scales, drifts, followed = _box_motions(starts, ends[len(scene) :].reshape(starts.shape), sizes)
-    known = len(scene) if with_change or not followed.all() else 0  # else nothing needs the camera's motion
-    camera = _camera_motion(scene[:known], ends[:known])
+    camera = _fit_camera(scene, ends[: len(scene)])
     shifts = np.where(followed[:, None], shifts, centres @ camera[:, :2].T + camera[:, 2] - centres)
     half_sizes = sizes * (np.where(followed, scales, 1.0)[:, None] / 2)
     moved = np.stack([centres + shifts - half_sizes, centres + shifts + half_sizes], axis=1)
@@ -80,22 +120,34 @@ def follow(pair: GreyPair, xyxy: np.ndarray, *, with_camera: bool = False, with_
         usable=2 * int(followed.sum()) >= len(followed),
         drift=float(np.where(followed, drifts, LOST_DRIFT).sum()) / max(len(followed), 1),
         change=_change(pair, camera, moved) if with_change else nan,
+        followed=followed.tolist(),
+        camera=_in_frame_pixels(camera, to_grey),
     )
 
 
-def _follow_points(pair: GreyPair, points: np.ndarray) -> np.ndarray:
+def camera_motion(pair: GreyPair) -> CameraMotion:
+    """Return the camera's motion alone, as `follow` finds it."""
+    grey_wh = np.array(pair.current.shape[::-1], np.float32)
+    scene = _IN_FRAME * grey_wh
+    ends = _follow_points(pair, scene, scene + pair.pan_px)
+    return _in_frame_pixels(_fit_camera(scene, ends), grey_wh / np.array(pair.size_wh, np.float32))
+
+
+def _in_frame_pixels(camera: np.ndarray, to_grey: np.ndarray) -> CameraMotion:
+    return CameraMotion(complex(*camera[:, 0].tolist()), complex(*(camera[:, 2] / to_grey).tolist()))
+
+
+def _follow_points(pair: GreyPair, points: np.ndarray, guesses: np.ndarray) -> np.ndarray:
     """Return where the points went, NaN for those that were lost. Only the region around them is looked at."""
     if not len(points):
         return points
-    left, top = origin = np.maximum(points.min(axis=0) - REACH, 0).astype(int)
-    right, bottom = np.maximum(points.max(axis=0) + REACH, 0).astype(int)
+    left, top = origin = np.maximum(np.minimum(points, guesses).min(axis=0) - REACH, 0).astype(int)
+    right, bottom = np.maximum(np.maximum(points, guesses).max(axis=0) + REACH, 0).astype(int)
     previous, current = pair.previous[top:bottom, left:right], pair.current[top:bottom, left:right]
     if min(previous.shape) <= WINDOW_SIDE:
         return np.full_like(points, nan)
     offset = origin.astype(np.float32)
-    ends, found, _ = cv2.calcOpticalFlowPyrLK(  # type: ignore[call-overload]
-        previous, current, points - offset, None, winSize=(WINDOW_SIDE,) * 2, maxLevel=PYRAMID_LEVELS, criteria=_STOP
-    )
+    ends, found, _ = cv2.calcOpticalFlowPyrLK(previous, current, points - offset, guesses - offset, **_SEARCH)
     return np.where(found, ends.reshape(-1, 2) + offset, np.float32(nan))
 
 
@@ -120,7 +172,7 @@ def _box_motions(starts: np.ndarray, ends: np.ndarray, sizes: np.ndarray) -> tup
     return shifts, 1 + SCALE_GAIN * growth, drifts, followed
 
 
-def _camera_motion(starts: np.ndarray, ends: np.ndarray) -> np.ndarray:
+def _fit_camera(starts: np.ndarray, ends: np.ndarray) -> np.ndarray:
     """Return the 2x3 similarity that most of the scene's points agree on; the identity if they do not."""
     found = ~np.isnan(ends[:, 0])
     if found.sum() >= MIN_GOOD_POINTS:

@@ -1,6 +1,7 @@
 """Checking a frame on its way in."""
 
-from dataclasses import dataclass
+from collections import deque
+from dataclasses import dataclass, replace
 from typing import Any
 
 import cv2
@@ -22,6 +23,28 @@ class Frame:
     size_wh: tuple[int, int]
     rgb: bool = False
     on_device: bool = False
+
+
+@dataclass(frozen=True)
+class DevicePixels:
+    """Pixels in a device's memory, which `owner` keeps alive."""
+
+    __cuda_array_interface__: dict[str, Any]
+    owner: Any
+
+
+class FrameCopies:
+    """Two buffers on the host, used in turn, since filling fresh memory takes several times as long."""
+
+    def __init__(self) -> None:
+        self._buffers: deque[np.ndarray] = deque(maxlen=2)
+
+    def keep(self, frame: Frame) -> Frame:
+        """Return a copy that holds until the next call but one."""
+        reusable = len(self._buffers) == 2 and self._buffers[0].shape == frame.pixels.shape
+        self._buffers.append(self._buffers[0] if reusable else np.empty_like(frame.pixels))
+        np.copyto(self._buffers[-1], frame.pixels)
+        return replace(frame, pixels=self._buffers[-1])
 
 
 def is_rgb(color: str) -> bool:
@@ -61,6 +84,13 @@ def _checked_size(shape: tuple[int, ...], dtype: np.dtype) -> tuple[int, int]:
             f"A frame's sides must be {MIN_FRAME_SIDE} to {MAX_FRAME_SIDE} pixels, not {width}x{height}. Resize it."
         )
     return width, height
+
+
+def device_strides(interface: dict[str, Any]) -> tuple[int, ...]:
+    """Return the bytes from a row, a column and any channel of a frame on the device to the next."""
+    shape = interface["shape"]
+    channels = shape[2] if len(shape) == 3 else 1
+    return tuple(interface.get("strides") or (shape[1] * channels, channels, 1)[: len(shape)])
 
 
 def small_grey(frame: Frame, size_wh: tuple[int, int]) -> np.ndarray:

@@ -9,9 +9,12 @@ BUDGET_WINDOW_FRAMES = 30
 
 
 class Budget:
-    """Holds the mean time per frame, from the times that the tiers take now."""
+    """Holds the mean time per frame, from the times that the tiers take now. Unless it `overrules`, it only tells."""
 
-    def __init__(self, budget_ms: float, ladder: Sequence[str], warm_ms: Mapping[str, float]) -> None:
+    def __init__(
+        self, budget_ms: float, ladder: Sequence[str], warm_ms: Mapping[str, float], overrules: bool = True
+    ) -> None:
+        self._overrules = overrules
         self._budget_ms = require_positive("budget_ms", budget_ms)
         self._gears = (COAST, *ladder)
         self._warm_ms = warm_ms
@@ -25,7 +28,7 @@ class Budget:
 
     def afford(self, tier: str) -> str:
         """Return `tier`, or while time is owed the strongest below it that pays some back."""
-        if self._credit_ms >= 0 or tier not in self._gears:
+        if self._credit_ms >= 0 or not self._overrules or tier not in self._gears:
             return tier
         cheaper = self._gears[: self._gears.index(tier) + 1]
         return next((gear for gear in cheaper[::-1] if self._warm_ms[gear] * self._slowdown < self._budget_ms), COAST)

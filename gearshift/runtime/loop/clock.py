@@ -16,6 +16,8 @@ LEAST_STEP_S = 0.004
 MIN_GAP_S = 0.3
 GAP_INTERVALS = 3.0
 """A gap is this many usual intervals long, so that a slow camera is not one long gap."""
+JITTER_INTERVALS = 2.5
+"""Time that goes back by less than this many usual intervals only jitters. By more, the stream has started again."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,25 +25,28 @@ class Tick:
     """When a frame came."""
 
     time_s: float
+    """It never goes back, unless the stream has `restarted`."""
     interval_s: float
     """NaN for the first frame."""
     step_s: float = USUAL_INTERVAL_S
-    """For how long things are taken to have moved since the frame before."""
+    """For how long things are taken to have moved since the frame before. It is never 0."""
     after_gap: bool = False
-
-    @property
-    def backwards(self) -> bool:
-        """Whether time went back, as when a bag loops."""
-        return self.interval_s < 0
+    restarted: bool = False
+    """Whether time went far back, as when a bag loops."""
+    behind_s: float = 0.0
+    """How far the frame's own timestamp jittered behind `time_s`."""
+    usual_s: float = USUAL_INTERVAL_S
+    pace: float = 1.0
+    """The seconds of `step_s` that pass in one of `time_s`. It is 1 unless frames come without any time."""
 
 
 class Clock:
-    """Times frames and keeps their usual interval."""
+    """Times frames and keeps their usual interval. For a `live` stream, a frame is taken when it is handed over."""
 
-    def __init__(self, fps: float | None) -> None:
+    def __init__(self, fps: float | None, *, live: bool = False) -> None:
         if fps is not None and not (isinstance(fps, Real) and 0 < fps < math.inf):
             raise UsageError(f"fps must be a positive number, not {fps!r}.")
-        self._fps = fps
+        self._fps, self._live = fps, live
         self.reset()
 
     def reset(self) -> None:
@@ -54,18 +59,21 @@ class Clock:
         """Time the next frame."""
         time_s = self._time_of(timestamp)
         interval_s, usual_s = time_s - self._last_s, self._usual_s
+        if -JITTER_INTERVALS * self._mean_s() < interval_s <= 0:
+            return Tick(self._last_s, 0.0, self._mean_s(), behind_s=-interval_s)
         self._last_s = time_s
         if not interval_s > 0:
-            return Tick(time_s, interval_s, self._step_s())
+            return Tick(time_s, interval_s, self._mean_s(), restarted=interval_s < 0)
         self._usual_s = interval_s if math.isnan(usual_s) else usual_s + 0.2 * min(interval_s - usual_s, usual_s)
         after_gap = interval_s > MIN_GAP_S and not interval_s < GAP_INTERVALS * usual_s
-        # When a frame was handed over says little about when it was taken: a file is read as fast as it is answered.
-        if not (after_gap or (timestamp is None and self._fps is None)):
+        if not after_gap:
             self._intervals_s.append(interval_s)
-        return Tick(time_s, interval_s, self._step_s(), after_gap)
+        if timestamp is None and self._fps is None and not self._live:
+            # When a frame was handed over says little of when it was taken: a file is read as fast as it is answered.
+            return Tick(time_s, interval_s, USUAL_INTERVAL_S, after_gap, pace=USUAL_INTERVAL_S / self._mean_s())
+        return Tick(time_s, interval_s, interval_s, after_gap, usual_s=self._mean_s())
 
-    def _step_s(self) -> float:
-        """Return the mean of the last intervals, since frames that come through a network are stamped in bunches."""
+    def _mean_s(self) -> float:
         mean_s = sum(self._intervals_s) / max(len(self._intervals_s), 1)
         return mean_s if mean_s > LEAST_STEP_S else USUAL_INTERVAL_S
 

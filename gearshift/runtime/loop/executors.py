@@ -34,6 +34,8 @@ class Measurement:
     request: Request
     answer: Any
     """A detector's `RawDetections`, or a tracker's `Sighting`."""
+    background_ms: float = 0.0
+    """The time that it took outside `update`."""
 
     @property
     def time_s(self) -> float:
@@ -64,7 +66,7 @@ class InlineExecutor:
         """Run a network."""
         tier, frame = self.tiers[request.tier], request.observation.frame
         if request.crop is None:
-            return Measurement(request, self.lane.detect(tier, frame, scores=request.scores))
+            return Measurement(request, self.lane.detect(tier, frame, scores=request.scores, for_tracks=True))
         return Measurement(request, self.lane.search(tier, frame, request.crop))
 
     def grey(self, frame: Frame, size_wh: tuple[int, int]) -> np.ndarray:

@@ -9,7 +9,7 @@ import numpy as np
 from gearshift.runtime.bundle.fits import Lighting
 from gearshift.runtime.images.flow import GREY_LONG_SIDE, GreyPair
 from gearshift.runtime.images.frames import Frame, fit_within
-from gearshift.runtime.images.glance import Glance
+from gearshift.runtime.images.glance import Glance, Sequel
 from gearshift.runtime.loop.clock import Clock, Tick
 from gearshift.runtime.loop.health import HealthMonitor
 from gearshift.runtime.policies.base import Health
@@ -19,6 +19,7 @@ from gearshift.runtime.support.stopwatch import Stopwatch
 GLANCE_LONG_SIDE = 160
 """The grey frame of a stream on one network serves only the health checks."""
 
+SEAMLESS = Sequel()
 Shrink = Callable[[Frame, tuple[int, int]], np.ndarray]
 """Makes a frame grey at a width and height, on the host."""
 
@@ -37,9 +38,15 @@ class Observation:
     pair: GreyPair | None = None
     """This frame and the one before, unless there is none or the stream broke between them."""
     interruption: Reason | None = None
-    """How it broke: "start" (time went back), "size", "gap" or "cut"."""
+    """How it broke: "start" (time went far back), "size", "gap", or "cut" (another scene or light)."""
+    sequel: Sequel = SEAMLESS
     health_changed: bool = False
     previous_wh: tuple[int, int] = (0, 0)
+
+    @classmethod
+    def of(cls, frame: Frame) -> "Observation":
+        """Return a frame that belongs to no stream, for a network to see."""
+        return cls(frame, Tick(0.0, 0.0), lambda: np.empty((0, 0), np.uint8))
 
     @property
     def time_s(self) -> float:
@@ -56,10 +63,10 @@ class Observer:
     """Times one stream's frames, and watches its health."""
 
     def __init__(
-        self, shrink: Shrink, for_flow: bool, stopwatch: Stopwatch, lighting: Lighting | None, fps: float | None
+        self, shrink: Shrink, for_flow: bool, stopwatch: Stopwatch, lighting: Lighting | None, clock: Clock
     ) -> None:
         self._shrink, self._for_flow, self._stopwatch = shrink, for_flow, stopwatch
-        self._clock = Clock(fps)
+        self._clock = clock
         self.monitor = HealthMonitor(lighting)
         self.reset()
 
@@ -78,14 +85,14 @@ class Observer:
         before, previous_wh = self._glance, self._size_wh or frame.size_wh
         self._glance, self._size_wh = glance, frame.size_wh
         interruption: Reason | None = None
-        if tick.backwards:
-            self.monitor.reset()
+        sequel = glance.after(before) if before else SEAMLESS
+        if tick.restarted:
             before, interruption = None, "start"
         elif previous_wh != frame.size_wh:
             before, interruption = None, "size"
         elif tick.after_gap:
             interruption = "gap"
-        elif before and glance.is_cut_from(before):
+        elif sequel.other_scene or sequel.other_light:
             interruption = "cut"
         health_changed = self.monitor.see(glance, before, tick.time_s)
         return Observation(
@@ -94,8 +101,9 @@ class Observer:
             flow_grey=lambda: grey if self._for_flow else self._grey(frame, GREY_LONG_SIDE),
             grey=grey,
             health=self.monitor.health,
-            pair=GreyPair(before.grey, grey, frame.size_wh) if before and not interruption else None,
+            pair=GreyPair(before.grey, grey, frame.size_wh, sequel.pan) if before and not interruption else None,
             interruption=interruption,
+            sequel=sequel,
             health_changed=health_changed,
             previous_wh=previous_wh,
         )

@@ -33,6 +33,8 @@ class LastLook:
     grey: np.ndarray | None
     coasted_frames: int = 0
     drift: float = 0.0
+    is_news: bool = True
+    """Whether the policy has yet to hear of it."""
 
 
 class Scheduler:
@@ -41,7 +43,7 @@ class Scheduler:
     def __init__(
         self, policy: Policy, tiers: Sequence[str], floors: Floors, budget: Budget | None = None, period_s: float = inf
     ) -> None:
-        self.policy, self._tiers, self._floors, self._budget = policy, tiers, floors, budget
+        self.policy, self._tiers, self.floors, self._budget = policy, tiers, floors, budget
         self._strongest = tiers[-1]
         self._period_s, self._busy_s = period_s, 0.0
         self.reset()
@@ -63,20 +65,27 @@ class Scheduler:
         self.last_look: LastLook | None = None
         self.signals: Signals | None = None
         """What the policy was told about the last frame; None for a first frame."""
+        self._alarm: Reason | None = None
         self.policy.reset()
         if self._budget:
             self._budget.reset()
 
-    def choose(self, observation: Observation, motion: Motion | None) -> tuple[str, Reason]:
-        """Return a frame's tier, and why. `motion` is this frame's, for a policy that reads it."""
+    def note_frame(self, observation: Observation) -> None:
+        """Hear of every frame, so that an alarm that comes while a network is at work is heeded after it."""
         if observation.interruption == "start":
             self.reset()
+        self._alarm = observation.alarm or self._alarm
+
+    def choose(self, observation: Observation, motion: Motion | None) -> tuple[str, Reason]:
+        """Return a frame's tier, and why. `motion` is this frame's, for a policy that reads it."""
+        alarm, self._alarm = self._alarm, None
         if self.last_look is None:
             self.signals = None
             return self.first_tier, "start"
         self.signals = signals = self._signals(self.last_look, observation, motion)
+        self.last_look.is_news = False
         wanted, guarded, strongest = self._ask_policy(signals), self.policy.guarded, self._strongest
-        if guarded and (alarm := observation.alarm):
+        if guarded and alarm:
             return strongest, alarm
         tier = self._budget.afford(wanted) if self._budget else wanted
         if tier != strongest and (guarded or wanted == strongest) and self._strongest_is_due(signals):
@@ -89,6 +98,8 @@ class Scheduler:
         """Return the tier for a frame that was to coast, and may not or cannot."""
         assert self.last_look is not None
         tier = self.policy.floor_tier or self.last_look.tier
+        if tier not in self._tiers:
+            raise UsageError(f"The policy's floor_tier is {tier!r}. It must be one of: {', '.join(self._tiers)}.")
         return self._budget.afford_network(tier) if self._budget else tier
 
     def note_coast(self, motion: Motion) -> None:
@@ -97,20 +108,22 @@ class Scheduler:
         self.last_look.coasted_frames += 1
         self.last_look.drift += motion.drift
 
-    def note_look(self, measurement: Measurement, reading: Reading) -> None:
-        """Hear what a network saw."""
+    def note_look(self, measurement: Measurement, reading: Reading, frames_since: int, drift_since: float) -> None:
+        """Hear what a network saw, and of the frames that were coasted while it worked."""
         tier, time_s = measurement.request.tier, measurement.time_s
         strongest_s = self.last_look.strongest_s if self.last_look and tier != self._strongest else time_s
-        self.last_look = LastLook(tier, time_s, strongest_s, reading, measurement.request.observation.grey)
+        self.last_look = LastLook(
+            tier, time_s, strongest_s, reading, measurement.request.observation.grey, frames_since, drift_since
+        )
 
     def note_failure(self) -> None:
         """Hear that a frame failed. The next frame is then a first one, as nothing known is to be trusted."""
         self.last_look = None
 
-    def note_latency(self, tier: str, latency_ms: float) -> bool:
+    def note_latency(self, tier: str, latency_ms: float, background_ms: float) -> bool:
         """Hear what a whole frame took, and tell whether the budget is exceeded."""
         self._busy_s = latency_ms / 1000
-        return self._budget.spend(tier, latency_ms) if self._budget else False
+        return self._budget.spend(tier, latency_ms + background_ms) if self._budget else False
 
     def _signals(self, last: LastLook, observation: Observation, motion: Motion | None) -> Signals:
         time_s, interval_s = observation.time_s, observation.tick.interval_s
@@ -120,7 +133,7 @@ class Scheduler:
         return Signals(
             time_s=time_s,
             interval_s=interval_s,
-            tier=COAST if last.coasted_frames else last.tier,
+            tier=last.tier if last.is_news else COAST,
             network_tier=last.tier,
             reading=last.reading,
             age_s=time_s - last.time_s,
@@ -145,8 +158,8 @@ class Scheduler:
 
     def _network_is_due(self, signals: Signals) -> bool:
         """Tell whether waiting one more frame would be too long."""
-        return signals.age_s + signals.period_s > self._floors.max_age_s + ROUNDING_S
+        return signals.age_s + signals.period_s > self.floors.max_age_s + ROUNDING_S
 
     def _strongest_is_due(self, signals: Signals) -> bool:
         stuck_clock = not signals.interval_s  # then no age can be trusted
-        return stuck_clock or signals.strongest_age_s + signals.period_s > self._floors.max_strongest_age_s + ROUNDING_S
+        return stuck_clock or signals.strongest_age_s + signals.period_s > self.floors.max_strongest_age_s + ROUNDING_S

@@ -1,59 +1,138 @@
-"""Which boxes are the same object, which hide behind others, and which are mere parts."""
+"""Which boxes are the same object, which hide behind others, and which are mere parts.
+
+Every pairing of a box with a track, seen a moment ago or lost for seconds, is judged on one scale: the log-odds that
+it is that object rather than a new one. Place, size, looks and class each add theirs.
+"""
 
 from collections.abc import Sequence
-from operator import itemgetter
-from typing import Protocol
+from dataclasses import dataclass
 
 import numpy as np
 
-from gearshift.runtime.images.boxes import TINY_AREA, Overlap, areas, intersections
-from gearshift.runtime.tracks.track import Box
+from gearshift.runtime.images.boxes import areas, first_come, intersections, iou, iou_matrix
+from gearshift.runtime.tracks.known import KnownObject, Look, SeenBox
+from gearshift.runtime.tracks.track import BOX_NOISE
 
-SAME_OBJECT_IOU = 0.2
-UNSEEN_CLAIM = 0.7
-"""An object that is being reported has a better claim to a box than one that went unseen."""
+PRIOR_ODDS = 3.5
+ODDS_LOST_PER_S = 0.3
+TAIL = 4.0
+"""Errors follow Student's t with these degrees of freedom, since things do swerve and boxes do jump."""
+REACH = 8.0
+"""Pairs further apart than this many deviations are not weighed at all."""
+UPRIGHT = 0.5
+"""Things move about this much up and down for what they move across."""
+HEIGHT_NOISE, WIDTH_NOISE, GROWTH = 0.1, 0.25, 0.1
+EVEN_LOOKS, LOOKS_WEIGHT, MOST_LOOKS_ODDS = 0.12, 3.5, 4.0
+"""Looks that differ by `EVEN_LOOKS`, as 1 less their cosine, say nothing either way."""
+OTHER_CLASS_ODDS, OTHER_CLASS_IOU = -4.0, 0.5
+WEAK_ODDS, WEAK_IOU, WEAK_WITHIN_S = -2.0, 0.4, 1.0
+"""A box under `conf` continues only a track that it overlaps, and that was lately seen."""
+TWIN_IOU = 0.8
 PART_SHARE = 0.6
 
-# Takes a row of corners to the box's middle, where flow's points lie.
-_TO_MIDDLE = np.array([[0.7, 0, 0.3, 0], [0, 0.8, 0, 0.2], [0.3, 0, 0.7, 0], [0, 0.2, 0, 0.8]])
+# Takes a row of corners to the box's middle, where flow's points lie and its looks are read.
+_TO_MIDDLE = np.array([[0.75, 0, 0.25, 0], [0, 0.9, 0, 0.1], [0.25, 0, 0.75, 0], [0, 0.1, 0, 0.9]])
 
 
-class Classified(Protocol):
-    """A box with a class."""
+@dataclass(frozen=True, slots=True)
+class Pairing:
+    """A box, by its row, and a track that it may be of."""
 
-    xyxy: Box
-    class_id: int
+    odds: float
+    row: int
+    known: KnownObject
+    overlap: float
+    looks_odds: float
 
 
-def overlapping(seen: Sequence[Classified], known: Sequence[Classified], shown: int) -> list[Overlap]:
-    """Return the pairs that may be one object, the likeliest first. The first `shown` known ones are being reported.
-
-    Few pairs touch at all, so plain comparisons are quicker than a matrix.
-    """
+def pairings(seen: Sequence[SeenBox], known: Sequence[KnownObject], look: Look, *, by_looks: bool) -> list[Pairing]:
+    """Return the pairs that are likelier one object than two, the likeliest first."""
+    if not (seen and known):
+        return []
+    boxes = np.array([(*box.xyxy, box.confidence) for box in seen])
+    tracks = np.array([(*each.xyxy, each.spread[0], look.clock_s - each.seen_clock_s, each.missed) for each in known])
+    rows, columns, odds = _odds_of_place(boxes[:, :4], tracks[:, :4], tracks[:, 4])
+    xyxy, confidence = boxes[rows, :4], boxes[rows, 4]
+    held, unseen_s, missed = tracks[columns, :4], tracks[columns, 5], tracks[columns, 6]
+    overlaps, alike = iou(xyxy, held), np.zeros(len(rows))
+    if by_looks:
+        alike = looks_odds(
+            _unlikeness(np.array([box.looks for box in seen])[rows], np.array([each.looks for each in known])[columns])
+        )
+    odds += PRIOR_ODDS + alike + _odds_of_size(xyxy, held, unseen_s) - ODDS_LOST_PER_S * unseen_s - missed
+    weak = confidence <= look.options.conf
+    odds[weak] += WEAK_ODDS
+    odds[weak & ((overlaps < WEAK_IOU) | (unseen_s > WEAK_WITHIN_S + look.elapsed_s))] = 0
     pairs = []
-    others = [(*each.xyxy, each.class_id, old) for old, each in enumerate(known)]
-    for new, each in enumerate(seen):
-        (x1, y1, x2, y2), class_id = each.xyxy, each.class_id
-        for left, top, right, bottom, other_class_id, old in others:
-            if left < x2 and right > x1 and top < y2 and bottom > y1 and class_id == other_class_id:
-                width = (x2 if x2 < right else right) - (x1 if x1 > left else left)
-                shared = width * ((y2 if y2 < bottom else bottom) - (y1 if y1 > top else top))
-                union = (x2 - x1) * (y2 - y1) + (right - left) * (bottom - top) - shared
-                overlap = shared / (union + TINY_AREA) * (1.0 if old < shown else UNSEEN_CLAIM)
-                if overlap >= SAME_OBJECT_IOU:
-                    pairs.append((overlap, new, old))
-    return sorted(pairs, key=itemgetter(0), reverse=True)
+    for odd, row, column, overlap, by_colour in zip(
+        *(each[odds > 0].tolist() for each in (odds, rows, columns, overlaps, alike)), strict=True
+    ):
+        if seen[row].class_id not in known[column].votes:
+            odd = odd + OTHER_CLASS_ODDS if overlap > OTHER_CLASS_IOU else 0.0
+        if odd > 0:
+            pairs.append(Pairing(odd, row, known[column], overlap, by_colour))
+    return sorted(pairs, key=lambda pair: -pair.odds)
 
 
-def covered(xyxy: np.ndarray, class_id: np.ndarray) -> list[bool]:
-    """Tell whose middle is mostly behind another of its class. Of two things on the ground, the lower is nearer."""
+def one_to_one(pairs: Sequence[Pairing]) -> list[Pairing]:
+    """Keep the pairs whose box and track are in no earlier one. An optimal assignment measured no better."""
+    return [
+        pairs[int(place)] for place, _, _ in first_come((at, pair.row, id(pair.known)) for at, pair in enumerate(pairs))
+    ]
+
+
+def _unlikeness(looks: np.ndarray, means: np.ndarray) -> np.ndarray:
+    """Return 1 less the cosine of each row of `looks`, which are of unit length, with the same row of `means`."""
+    return 1 - np.einsum("ij,ij->i", looks, means) / np.sqrt(np.einsum("ij,ij->i", means, means))
+
+
+def looks_odds(difference: np.ndarray) -> np.ndarray:
+    """Return the log-odds that looks so unlike are one object's. They are bounded, as light and cover change looks."""
+    odds = LOOKS_WEIGHT * np.log(EVEN_LOOKS / np.maximum(difference, 1e-3))
+    return np.maximum(np.minimum(odds, MOST_LOOKS_ODDS), -MOST_LOOKS_ODDS)
+
+
+def _odds_of_place(xyxy: np.ndarray, held: np.ndarray, variance: np.ndarray) -> tuple[np.ndarray, ...]:
+    """Return the rows and columns of the pairs within reach, and their odds."""
+    width, height = np.maximum(held[:, 2:] - held[:, :2], 1).T
+    area = width * height
+    across = variance * area + (1.5 * BOX_NOISE * width) ** 2
+    down = variance * area * UPRIGHT**2 + (BOX_NOISE * height) ** 2
+    centres, held_centres = (xyxy[:, :2] + xyxy[:, 2:]) / 2, (held[:, :2] + held[:, 2:]) / 2
+    squares = (centres[:, :1] - held_centres[:, 0]) ** 2 / across + (centres[:, 1:] - held_centres[:, 1]) ** 2 / down
+    rows, columns = np.nonzero(squares < REACH**2)
+    breadth = np.log(across * down / area**2) / 2
+    return rows, columns, -(TAIL + 2) / 2 * np.log1p(squares[rows, columns] / TAIL) - breadth[columns]
+
+
+def _odds_of_size(xyxy: np.ndarray, held: np.ndarray, unseen_s: np.ndarray) -> np.ndarray:
+    ratios = np.maximum(xyxy[:, 2:] - xyxy[:, :2], 1) / np.maximum(held[:, 2:] - held[:, :2], 1)
+    variances = GROWTH**2 * unseen_s[:, None] + (WIDTH_NOISE**2, HEIGHT_NOISE**2)
+    return -(TAIL + 1) / 2 * np.log1p(np.log(ratios) ** 2 / variances / TAIL).sum(axis=1)
+
+
+def cover_of(xyxy: np.ndarray, class_id: np.ndarray, by_xyxy: np.ndarray, by_class_id: np.ndarray) -> list[float]:
+    """Return the share of each box's middle that is behind others of its class. On the ground, lower is nearer."""
     middles = xyxy @ _TO_MIDDLE
     clearly_lower = xyxy[:, 3] + 0.02 * (xyxy[:, 3] - xyxy[:, 1])
-    nearer = (xyxy[:, 3] > clearly_lower[:, None]) & (class_id[:, None] == class_id)
-    return (nearer & (intersections(middles[:, None], xyxy) > 0.5 * areas(middles)[:, None])).any(axis=1).tolist()
+    nearer = (by_xyxy[:, 3] > clearly_lower[:, None]) & (class_id[:, None] == by_class_id)
+    hidden = (intersections(middles[:, None], by_xyxy) * nearer).sum(axis=1)
+    return np.minimum(hidden / np.maximum(areas(middles), 1e-9), 1).tolist()
 
 
-def parts_of(xyxy: np.ndarray, class_id: np.ndarray, whole_xyxy: np.ndarray, whole_class_id: np.ndarray) -> list[bool]:
-    """Tell which boxes lie mostly inside a whole of their class."""
-    inside = intersections(xyxy[:, None], whole_xyxy) > PART_SHARE * areas(xyxy)[:, None]
-    return (inside & (class_id[:, None] == whole_class_id)).any(axis=1).tolist()
+def twins_of(xyxy: np.ndarray, class_id: np.ndarray) -> dict[int, int]:
+    """Return, for each box that repeats a more confident one under another class, the row of that one."""
+    if not len(xyxy) or (class_id == class_id[0]).all():
+        return {}
+    twins: dict[int, int] = {}
+    for later, earlier in np.argwhere((iou_matrix(xyxy, xyxy) > TWIN_IOU) & (class_id[:, None] != class_id)).tolist():
+        if earlier < later and earlier not in twins:
+            twins.setdefault(later, earlier)
+    return twins
+
+
+def is_part(box: SeenBox, wholes: Sequence[KnownObject]) -> bool:
+    """Tell whether a box lies mostly inside a whole of its class."""
+    own = np.array(box.xyxy)
+    others = np.array([whole.xyxy for whole in wholes if whole.class_id == box.class_id]).reshape(-1, 4)
+    return bool((intersections(own, others) > PART_SHARE * areas(own)).any())

@@ -1,202 +1,278 @@
-"""A detector's memory: the objects that it knows, with identities that survive coasting and switches."""
+"""A detector's memory: every object that it knows, in view or lost, and what a network's answer does to them."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import replace
 from functools import partial
 from itertools import chain, count, islice, repeat
-from math import nan
+from math import inf, nan
 
 import numpy as np
 
 from gearshift.runtime.bundle.manifest import Manifest
-from gearshift.runtime.images.boxes import first_come
-from gearshift.runtime.images.flow import Motion, follow
+from gearshift.runtime.bundle.options import DetectOptions
+from gearshift.runtime.images.flow import NO_FLOW, CameraMotion, Motion
 from gearshift.runtime.loop.clock import Tick
 from gearshift.runtime.loop.executors import Measurement, Request
+from gearshift.runtime.loop.journey import Journey, Leg
 from gearshift.runtime.loop.observing import Observation
 from gearshift.runtime.policies.base import Reading
 from gearshift.runtime.results import Detections
 from gearshift.runtime.scores.rating import Rating
 from gearshift.runtime.support.stopwatch import Stopwatch
-from gearshift.runtime.tracks.association import covered, overlapping, parts_of
-from gearshift.runtime.tracks.track import Box, Track, blended, layout_of, rescaled
+from gearshift.runtime.tracks.association import Pairing, cover_of, is_part, one_to_one, pairings, twins_of
+from gearshift.runtime.tracks.known import KnownObject, Look, SeenBox
+from gearshift.runtime.tracks.moving import LONGEST_STEP_S, boxes_of, follow_objects, move_objects
+from gearshift.runtime.tracks.track import layout_of, point_of, rescaled
 from gearshift.runtime.tracks.uncertainty import UNRATED, Uncertainty
 
 AGREEING_IOU = 0.5
-REMEMBERED_S = 1.5
-"""How long an unseen object keeps its identity: longer than the wait for the strongest tier."""
-CARRIED_S = 1.1
-"""How long a weak tier's silence about what a stronger one saw is overlooked."""
-MIN_SHARE_IN_FRAME = 0.3
-VELOCITY_MEMORY_S = 0.1
-HELD_SHARE, HELD_SHARE_OF_STRONGER = 0.3, 0.5
-"""The weight of a coasted box against the new one that agrees with it; more if a stronger tier had placed it."""
-
-
-@dataclass(slots=True, eq=False)
-class KnownObject(Track):
-    """A detector's track."""
-
-    class_id: int = 0
-    rank: int = 0
-    """The place, from the weakest, of the strongest tier that its box goes back to."""
-    rating: Rating = UNRATED
-    first_seen_s: float = 0.0
-    track_id: int = 0
-    share_in_frame: float = 1.0
-    """How much of it has not left the frame since it was seen."""
-
-    def coast_to(self, xyxy: Box, observation: Observation) -> None:
-        """Move it without a network, and cut it to the frame."""
-        self.move_to(xyxy, observation.tick.step_s, VELOCITY_MEMORY_S)
-        (x1, y1, x2, y2), (width, height) = xyxy, observation.frame.size_wh
-        self.xyxy = left, top, right, bottom = max(x1, 0.0), max(y1, 0.0), min(x2, width), min(y2, height)
-        self.share_in_frame *= max(right - left, 0.0) * max(bottom - top, 0.0) / max((x2 - x1) * (y2 - y1), 1e-9)
-
-    def take_after(self, held: "KnownObject", *, merge: bool) -> None:
-        """Go on from the track that it agrees with. One that flow brought here errs in its own way, so they merge."""
-        self.velocity = held.velocity
-        if merge:
-            self.xyxy = blended(self.xyxy, held.xyxy, HELD_SHARE_OF_STRONGER if held.rank > self.rank else HELD_SHARE)
-            self.rank = max(self.rank, held.rank)
+REMEMBERED_S, GLIMPSE_REMEMBERED_S = 8.0, 0.5
+"""How long an unseen object is remembered: one that has an identity, and one that was never reported."""
+MOST_LOST = 300
+YOUNG_S = 1.0
+"""Something that steps out of cover shows its own looks only after a while. For this long it may yet be recognised."""
+CAMERA_MEMORY_S = 0.1
 
 
 class KnownObjects:
-    """The objects being reported, the most confident first, and those lately unseen that may come back."""
+    """The objects of one stream. With `raw`, a network's boxes are reported as they are, and only get identities."""
 
-    def __init__(self, manifest: Manifest, max_det: int, uncertainty: Uncertainty, stopwatch: Stopwatch) -> None:
+    def __init__(
+        self,
+        manifest: Manifest,
+        options: DetectOptions,
+        uncertainty: Uncertainty,
+        stopwatch: Stopwatch,
+        raw: bool = False,
+    ) -> None:
         self.ranks = {tier: rank for rank, tier in enumerate(manifest.tier_names)}
-        self._class_names, self._max_det = manifest.class_names, max_det
+        self._class_names, self._options, self._raw = manifest.class_names, options, raw
         self._uncertainty, self._stopwatch = uncertainty, stopwatch
         self.reset()
 
     def reset(self) -> None:
         """Forget every object, and count identities from 1 again."""
-        self.shown: list[KnownObject] = []
-        self._unseen: list[KnownObject] = []
         self._identities = count(1)
-        self._moved_on: Tick | None = None
-        """The last frame to which flow moved them, if no network has answered since."""
+        self.clock_s = self.looked_s = self._asked_s = self._step_s = 0.0
+        self._forget()
+
+    def _forget(self) -> None:
+        self.objects: list[KnownObject] = []
+        self._first_look, self.other_light = True, False
+        self._before_cut: list[KnownObject] | None = None
+        """Those that were shown before what may have been a cut, until a network tells."""
+        self._turning, self._panning = 0j, 0j
+        """The camera's motion in a second, as `CameraMotion.turn` less 1 and its `shift`."""
+        self._journey: Journey | None = None
+        self._as_asked: list[tuple] = []
 
     def interrupt(self, observation: Observation) -> None:
-        """Follow the frame to a new size. After any other break, nothing that was known still holds."""
-        if observation.interruption != "size":
-            self.shown, self._unseen = [], []
-        for known in (*self.shown, *self._unseen):
-            known.xyxy, known.velocity = rescaled(known.xyxy, observation.previous_wh, observation.frame.size_wh), None
+        """Hear of a break in the stream. Only a stream that starts again ends identities unseen."""
+        if observation.interruption == "start":
+            self._forget()
+        elif observation.interruption == "size":
+            for each in self.objects:
+                each.xyxy, each.velocity = rescaled(each.xyxy, observation.previous_wh, observation.frame.size_wh), 0j
+                each.trail, each.spread = (), (each.spread[0] + 1, 0.0, each.spread[2] + 1)
+            self._turning = self._panning = 0j
+        elif observation.sequel.other_scene:
+            self._before_cut = self._before_cut or [each for each in self.objects if each.shown]
+            for each in self.objects:
+                each.believed, each.believed_from_s = False, inf
+        self.other_light |= observation.sequel.other_light
 
-    def wants_flow(self, tier: str, time_s: float) -> bool:
-        """Tell whether the objects have something to add to a tier's answer: they coasted, or a stronger saw them."""
-        return bool(self.shown and self._moved_on) or bool(self._seen_by_stronger(tier, time_s))
+    @property
+    def wants_camera(self) -> bool:
+        """Whether the camera's motion is worth its time on a frame that a network sees."""
+        return not self._raw
 
     def follow(self, observation: Observation, with_change: bool) -> Motion:
-        """Return where flow, or else the camera's motion, takes the reported objects."""
+        """Return the camera's motion, and where flow takes the objects in view."""
         assert observation.pair is not None
-        return follow(observation.pair, _boxes(self.shown), with_camera=True, with_change=with_change)
+        return follow_objects(self.objects, observation.pair, observation.tick.step_s, with_change)
 
     def extrapolate(self, observation: Observation) -> Motion:
-        """Return where their own velocity takes them."""
-        return Motion(np.array([each.predict(observation.tick.step_s) for each in self.shown]).reshape(-1, 4), True)
+        """Leave every object to its own velocity."""
+        return NO_FLOW
 
-    def move(self, motion: Motion, observation: Observation) -> None:
-        """Move the reported objects, and drop those that have left the frame."""
-        hidden = covered(_boxes(self.shown), _classes(self.shown))
-        for known, xyxy, behind in zip(self.shown, motion.xyxy.tolist(), hidden, strict=True):
-            # Flow would drag a covered object along with the one in front, so it keeps its own pace.
-            known.coast_to(known.predict(observation.tick.step_s) if behind and known.velocity else xyxy, observation)
-        self.shown = [known for known in self.shown if known.share_in_frame > MIN_SHARE_IN_FRAME]
-        self._moved_on = observation.tick
+    def move(self, motion: Motion | None, observation: Observation) -> None:
+        """Move every object to a frame."""
+        motion, step_s = motion or _by_pan(observation), min(observation.tick.step_s, LONGEST_STEP_S)
+        self.clock_s, self._step_s = self.clock_s + step_s, step_s
+        move_objects(self.objects, motion, step_s, observation.frame.size_wh)
+        # A mean of the last steps, which does not leap when frames are stamped in bunches.
+        self._turning += (motion.camera.turn - 1 - self._turning * step_s) / (CAMERA_MEMORY_S + step_s)
+        self._panning += (motion.camera.shift - self._panning * step_s) / (CAMERA_MEMORY_S + step_s)
+        if self._journey:
+            self._journey.add(Leg(step_s, motion.camera, None if motion is NO_FLOW else observation.pair))
+
+    def approach(self, camera: CameraMotion | None, observation: Observation) -> None:
+        """Move every object by its velocity. Flow on the boxes as well measured no better before a network."""
+        self.move(replace(NO_FLOW, camera=camera) if camera else None, observation)
 
     def request(self, tier: str, observation: Observation, scores: bool) -> Request:
-        """Ask for the whole frame, with scores if they are wanted and the tier has them."""
+        """Ask for the whole frame, and note where the objects are now, for the answer may come late."""
+        self._journey, self._asked_s = Journey(), self.clock_s
+        self._as_asked = [(each, each.xyxy, each.velocity, each.spread, each.share_in_frame) for each in self.objects]
         wanted = scores or self._uncertainty.reported
         return Request(tier, observation, scores=wanted and tier in self._uncertainty.banks)
 
     def apply(self, measurement: Measurement) -> Reading:
-        """Report a network's boxes under the known objects' identities. Those moved to its frame are merged in."""
-        request, time_s = measurement.request, measurement.time_s
-        ratings = self._uncertainty.rate(measurement)
+        """Correct the objects as they were on the network's frame, and carry them through the frames since."""
+        assert self._journey is not None
+        ratings, size_wh = self._uncertainty.rate(measurement), measurement.request.observation.frame.size_wh
         self._stopwatch.lap("scores")
-        seen, moved = self._objects_in(measurement, ratings), self._moved_on is request.observation.tick
-        known = self.shown + [each for each in self._unseen if time_s - each.seen_s <= REMEMBERED_S]
-        overlaps = overlapping(seen, known, len(self.shown))
-        pairs = first_come(overlaps)
-
-        agreeing = [(new, old) for overlap, new, old in pairs if old < len(self.shown) and overlap >= AGREEING_IOU]
-        reading = _reading(seen, ratings, request.observation.frame.size_wh, len(agreeing), len(self.shown))
-        for _, new, old in pairs:
-            seen[new].track_id, seen[new].first_seen_s = known[old].track_id, known[old].first_seen_s
-        for new, old in agreeing:
-            seen[new].take_after(known[old], merge=moved)
-
-        if moved and (stronger := self._seen_by_stronger(request.tier, time_s)):
-            met = {known[old] for *_, old in pairs}
-            met |= {known[old] for overlap, _, old in overlaps if overlap >= AGREEING_IOU}
-            carried = [each for each in stronger if each not in met]
-            seen = sorted(_without_parts_of(stronger, seen) + carried, key=lambda each: -each.confidence)
-        self._show(seen[: self._max_det], known)
+        for each, *state in self._as_asked:
+            each.xyxy, each.velocity, each.spread, each.share_in_frame = state
+        rank, elapsed_s = self.ranks[measurement.request.tier], self._asked_s - self.looked_s
+        look = Look(measurement.time_s, self._asked_s, elapsed_s, rank, self._options, size_wh)
+        reading = self._correct(self._seen_in(measurement, ratings), look, ratings)
+        for leg in self._journey.legs():
+            motion = follow_objects(self.objects, leg.pair, leg.step_s) if leg.pair else NO_FLOW
+            move_objects(self.objects, replace(motion, camera=leg.camera), leg.step_s, size_wh)
+        self.looked_s, self._journey, self._as_asked = look.clock_s, None, []
         return reading
 
-    def result(self, time_s: float) -> Callable[..., Detections]:
+    def shown(self) -> list[KnownObject]:
+        """Return the objects to report, the most confident first, and give each newcomer its identity."""
+        for each in self.objects:
+            each.end_probation(self.clock_s + self._step_s)
+        shown = sorted((each for each in self.objects if each.shown), key=lambda each: -each.confidence)
+        del shown[self._options.max_det :]
+        for each in shown:
+            each.track_id = each.track_id or next(self._identities)
+        return shown
+
+    def velocity_of(self, known: KnownObject, tick: Tick) -> tuple[float, float]:
+        """Return an object's pixels a second in the picture."""
+        velocity = (known.velocity + self._turning * point_of(known.xyxy) + self._panning) * tick.pace
+        return velocity.real, velocity.imag
+
+    def result(self, tick: Tick) -> Callable[..., Detections]:
         """Return the reported objects as arrays."""
-        aged, shown = self._uncertainty.aged, self.shown
-        rows = [(*each.xyxy, each.confidence, *aged(each.rating, time_s - each.seen_s)) for each in shown]
-        table = np.array(rows, np.float32).reshape(-1, 11)
+        aged, shown, time_s = self._uncertainty.aged, self.shown(), tick.time_s
+        rows = [
+            (
+                *(*each.xyxy, each.confidence, *aged(each.rating, time_s - each.seen_s)),
+                *(*self.velocity_of(each, tick), time_s - each.seen_s, time_s - each.first_seen_s),
+            )
+            for each in shown
+        ]
+        table = np.array(rows, np.float32).reshape(-1, 15)
         return partial(
             Detections,
             xyxy=table[:, :4].copy(),
             confidence=table[:, 4].copy(),
-            class_id=_classes(shown),
+            class_id=np.array([each.class_id for each in shown], np.int64),
             track_id=np.array([each.track_id for each in shown], np.int64),
-            velocity=np.array([each.velocity or (0, 0) for each in shown], np.float32).reshape(-1, 2),
-            unseen_s=np.array([time_s - each.seen_s for each in shown], np.float32),
-            tracked_s=np.array([time_s - each.first_seen_s for each in shown], np.float32),
-            trails=((),) * len(shown),
+            velocity=table[:, 11:13].copy(),
+            unseen_s=table[:, 13].copy(),
+            tracked_s=table[:, 14].copy(),
+            trails=tuple(each.extend_trail(self.clock_s) for each in shown),
             aleatoric=table[:, 5].copy(),
             epistemic=table[:, 6].copy(),
             ambiguous=table[:, 8].astype(bool),
-            iou_interval=table[:, 9:].copy(),
+            iou_interval=table[:, 9:11].copy(),
             interval_reference=self._uncertainty.interval_reference,
             class_names=self._class_names,
         )
 
-    def _show(self, shown: list[KnownObject], known: list[KnownObject]) -> None:
-        """Report these, with an identity for each newcomer, and remember the rest of the known ones as unseen."""
-        for each in shown:
-            each.track_id = each.track_id or next(self._identities)
-        identities = {each.track_id for each in shown}
-        self._unseen = [each for each in known if each.track_id not in identities][: self._max_det]
-        self.shown, self._moved_on = shown, None
+    def _seen_in(self, measurement: Measurement, ratings: list[Rating]) -> list[SeenBox]:
+        """Return a network's boxes, of which one stands for all that it drew around one thing."""
+        found, options = measurement.answer, self._options
+        kept = int(np.count_nonzero(found.confidence > (options.conf if self._raw else options.weak_conf)))
+        xyxy, class_id, confidence = found.xyxy[:kept], found.class_id[:kept], found.confidence[:kept]
+        sure = confidence > options.sure_conf
+        covers = cover_of(xyxy, class_id, xyxy[sure], class_id[sure])
+        rated = chain(ratings if self._uncertainty.reported else (), repeat(UNRATED))
+        rows = zip(xyxy.tolist(), confidence.tolist(), class_id.tolist(), found.looks, covers, rated, strict=False)
+        seen = [SeenBox(*row) for row in rows]
+        twins = {} if self._raw or self._first_look else twins_of(xyxy, class_id)
+        for twin, row in twins.items():
+            seen[row].other_votes.append((seen[twin].class_id, seen[twin].confidence))
+        return [box for row, box in enumerate(seen) if row not in twins]
 
-    def _objects_in(self, measurement: Measurement, ratings: list[Rating]) -> list[KnownObject]:
-        """Return a network's answer as objects that have no identity yet."""
-        found, time_s, rank = measurement.answer, measurement.time_s, self.ranks[measurement.request.tier]
-        reported = chain(ratings if self._uncertainty.reported else (), repeat(UNRATED))
-        rows = zip(found.xyxy.tolist(), found.confidence.tolist(), found.class_id.tolist(), reported, strict=False)
-        return [KnownObject(xyxy, time_s, sure, None, kind, rank, rating, time_s) for xyxy, sure, kind, rating in rows]
+    def _correct(self, seen: list[SeenBox], look: Look, ratings: list[Rating]) -> Reading:
+        strong = [box for box in seen if box.confidence > look.options.conf]
+        pairs = pairings(seen, self.objects, look, by_looks=not self.other_light or self._before_cut is not None)
+        # Sure boxes choose first, since a doubtful one is often a part of something, or two things at once.
+        met = one_to_one(sorted(pairs, key=lambda pair: seen[pair.row].confidence <= look.options.sure_conf))
+        if self._before_cut is not None and strong and not self._is_same_scene(met):
+            self.objects, self._first_look, pairs, met = [], True, [], []
+        agreeing = sum(pair.known.shown and pair.row < len(strong) and pair.overlap >= AGREEING_IOU for pair in met)
+        reading = _reading(strong, ratings, look.size_wh, agreeing, sum(each.shown for each in self.objects))
 
-    def _seen_by_stronger(self, tier: str, time_s: float) -> list[KnownObject]:
-        rank = self.ranks[tier]
-        return [each for each in self.shown if each.rank > rank and time_s - each.seen_s <= CARRIED_S]
+        for each in self.objects if self.other_light else ():
+            each.looks_count = 0
+        owners, wholes = {pair.row: pair.known for pair in met}, [e for e in self.objects if e.seen_by_stronger(look)]
+        for row, owner in owners.items():
+            owner.see(seen[row], look)
+        self._miss_all_but(owners, strong, look)
+        self._recognise(pairs, owners, look)
+        for row, box in enumerate(strong):
+            if row not in owners and (self._raw or not (wholes and is_part(box, wholes))):
+                owners[row] = KnownObject.born(box, look)
+                self.objects.append(owners[row])
+        if self._raw or self._first_look or (self._before_cut is not None and strong):
+            self._report_as_seen([owners[row] for row in range(len(strong)) if row in owners])
+        self._before_cut = None if strong else self._before_cut
+        self._first_look = self.other_light = False
+        return reading
+
+    def _is_same_scene(self, met: list[Pairing]) -> bool:
+        """Tell whether most of what was shown before a seeming cut is still there, and looks the same."""
+        before = set(self._before_cut or ())
+        kept = sum(pair.known in before and pair.looks_odds > 0 and pair.overlap > 0 for pair in met)
+        return 2 * kept > len(before)
+
+    def _miss_all_but(self, owners: dict[int, KnownObject], strong: list[SeenBox], look: Look) -> None:
+        """Doubt the objects that got no box, and forget those that have been gone too long."""
+        met = set(owners.values())
+        if not (missed := [each for each in self.objects if each not in met]):
+            return
+        in_front = np.array([box.xyxy for box in strong]).reshape(-1, 4), np.array([box.class_id for box in strong])
+        for each, cover in zip(missed, cover_of(*boxes_of(missed), *in_front), strict=True):
+            each.miss(look, cover)
+        lost = sorted((each for each in missed if not each.in_view), key=lambda each: -each.seen_clock_s)
+        gone = {
+            each
+            for place, each in enumerate(lost)
+            if place >= MOST_LOST
+            or look.clock_s - each.seen_clock_s > (REMEMBERED_S if each.track_id else GLIMPSE_REMEMBERED_S)
+        }
+        self.objects = [each for each in self.objects if each not in gone]
+
+    def _recognise(self, pairs: list[Pairing], owners: dict[int, KnownObject], look: Look) -> None:
+        """Give a young object the identity of one that was lost before it came, if its box now fits that one too."""
+        young = {row: each for row, each in owners.items() if look.clock_s - each.born_clock_s <= YOUNG_S}
+        earlier = [
+            pair
+            for pair in pairs
+            if pair.row in young and pair.known.track_id and pair.known.seen_clock_s < young[pair.row].born_clock_s
+        ]
+        for pair in one_to_one(earlier):
+            if pair.known in self.objects and young[pair.row].last.confidence > look.options.conf:
+                young[pair.row].take_over(pair.known)
+                self.objects.remove(pair.known)
+
+    def _report_as_seen(self, owners: list[KnownObject]) -> None:
+        """Report exactly a network's boxes, in its order."""
+        for each in self.objects:
+            each.believed, each.believed_from_s = False, inf
+        for each in owners:
+            each.xyxy, each.confidence, each.class_id = each.last.xyxy, each.last.confidence, each.last.class_id
+            each.believed = True
+        self.objects = owners + [each for each in self.objects if not each.believed]
 
 
-def _without_parts_of(wholes: list[KnownObject], seen: list[KnownObject]) -> list[KnownObject]:
-    """Drop a weak tier's new objects where a stronger one saw only one of that class."""
-    identities = {each.track_id for each in wholes}
-    is_part = parts_of(_boxes(seen), _classes(seen), _boxes(wholes), _classes(wholes))
-    return [each for each, part in zip(seen, is_part, strict=True) if not part or each.track_id in identities]
-
-
-def _boxes(objects: Sequence[KnownObject]) -> np.ndarray:
-    return np.array([each.xyxy for each in objects], np.float64).reshape(-1, 4)
-
-
-def _classes(objects: Sequence[KnownObject]) -> np.ndarray:
-    return np.array([each.class_id for each in objects], np.int64)
+def _by_pan(observation: Observation) -> Motion:
+    """Return what little is known of the motion to a frame that flow could not follow to."""
+    pan, (width, height) = observation.sequel.pan, observation.frame.size_wh
+    return replace(NO_FLOW, camera=CameraMotion(shift=complex(pan.real * width, pan.imag * height))) if pan else NO_FLOW
 
 
 def _reading(
-    seen: list[KnownObject], ratings: list[Rating], size_wh: tuple[int, int], agreeing: int, shown_before: int
+    seen: list[SeenBox], ratings: list[Rating], size_wh: tuple[int, int], agreeing: int, shown_before: int
 ) -> Reading:
     aleatoric, epistemic, novelty = map(_mean, islice(zip(*ratings or [UNRATED], strict=True), 3))
     confidence, layout = _mean([each.confidence for each in seen]), layout_of([each.xyxy for each in seen], size_wh)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from copy import copy
 from dataclasses import replace
 from functools import partial
 
@@ -12,10 +13,12 @@ from gearshift.runtime.backends.crop import crop_around
 from gearshift.runtime.bundle.manifest import Manifest, TrackerSettings
 from gearshift.runtime.bundle.options import require_positive
 from gearshift.runtime.images.boxes import iou_of_two
-from gearshift.runtime.images.flow import Motion, follow
+from gearshift.runtime.images.flow import STILL, CameraMotion, Motion, follow
+from gearshift.runtime.images.frames import Frame
 from gearshift.runtime.images.glance import FLAT_DEVIATION
-from gearshift.runtime.loop.clock import USUAL_INTERVAL_S
+from gearshift.runtime.loop.clock import USUAL_INTERVAL_S, Tick
 from gearshift.runtime.loop.executors import Executor, Measurement, Request
+from gearshift.runtime.loop.journey import Journey, Leg
 from gearshift.runtime.loop.observing import Observation
 from gearshift.runtime.policies.base import Reading
 from gearshift.runtime.results import Tracking
@@ -33,6 +36,8 @@ LIKENESS_MARGIN = 1.0
 
 class Pursuit:
     """Follows one target from each `start` to the next. Without `reacquire`, a lost one stays lost."""
+
+    wants_camera = False
 
     def __init__(
         self,
@@ -52,7 +57,11 @@ class Pursuit:
         """Give up the target."""
         self.has_target = False
 
-    def start(self, xyxy: Box, observation: Observation, tier: str) -> None:
+    def aim(self, xyxy: Box, frame: Frame, tier: str) -> Callable[[Observation], None]:
+        """Return what starts on the target in a box. Any box will do."""
+        return partial(self._start, xyxy, tier)
+
+    def _start(self, xyxy: Box, tier: str, observation: Observation) -> None:
         """Take up the target in a box. `tier` is the first that will look for it."""
         settings, frame = self._settings, observation.frame
         self._executor.set_template(frame, crop_around(xyxy, settings.template_factor))
@@ -60,6 +69,7 @@ class Pursuit:
         self._likeness = grey_patch(observation.flow_grey(), self.target)
         """A recent grey picture of the target, which guides the search when it is lost."""
         self._recovery: Recovery | None = None
+        self._journey: Journey | None = None
         self._presence, self._reacquired = 1.0 if settings.presence else math.nan, False
         self._looked_s, self._template_age_s, self._likeness_age_s = math.nan, 0.0, 0.0
         if not settings.presence:  # only here is the target sure to be there, so learn its confidence now
@@ -74,10 +84,6 @@ class Pursuit:
             self.target.rescale(observation.frame.size_wh)
             self._recovery = None
 
-    def wants_flow(self, tier: str, time_s: float) -> bool:
-        """Never: a network finds the target anywhere in its crop, so flow before a look gains nothing."""
-        return False
-
     def follow(self, observation: Observation, with_change: bool) -> Motion:
         """Return where flow takes the target. One in doubt needs a network, unless nobody is looking for it."""
         assert observation.pair is not None
@@ -90,19 +96,24 @@ class Pursuit:
 
     def extrapolate(self, observation: Observation) -> Motion:
         """Return where its own velocity takes it."""
-        return Motion(np.array([self.target.predict(observation.tick.step_s)]), usable=not self.target.in_doubt)
+        return Motion(np.array([self.target.predict(observation.tick.usual_s)]), usable=not self.target.in_doubt)
 
-    def move(self, motion: Motion, observation: Observation) -> None:
+    def move(self, motion: Motion | None, observation: Observation) -> None:
         """Move the target, if flow could follow it."""
         self._reacquired = False
-        if motion.usable and not self.target.in_doubt:
-            self.target.coast_to(motion.xyxy[0].tolist(), observation.tick.step_s)
+        if motion and motion.usable and not self.target.in_doubt:
+            self.target.coast_to(motion.xyxy[0].tolist(), observation.tick.usual_s)
+        if self._journey:
+            self._journey.add(Leg(observation.tick.usual_s, STILL, observation.pair))
+
+    def approach(self, camera: CameraMotion | None, observation: Observation) -> None:
+        """Do nothing: a network finds the target anywhere in its crop."""
 
     def request(self, tier: str, observation: Observation, scores: bool) -> Request:
         """Ask for a look where the target should be. While it is lost, each frame's one look goes to the search."""
-        target = self.target
+        target, self._as_asked, self._journey = self.target, copy(self.target), Journey()
         if target.state != "lost":
-            around = target.expected(observation.tick.step_s)
+            around = target.expected(observation.tick.usual_s)
         elif self._reacquire:
             self._recovery = self._recovery or Recovery(target, self._likeness)
             around = self._recovery.next_box(observation.flow_grey(), self._since_look_s(observation))
@@ -111,14 +122,30 @@ class Pursuit:
         return Request(tier, observation, crop_around(around, self._settings.search_factor), around=around)
 
     def apply(self, measurement: Measurement) -> Reading:
-        """Follow a sighting, doubt it, or take a lost target up again."""
+        """Follow a sighting, doubt it, or take a lost target up again; then catch up with the frames since."""
+        assert self._journey is not None
+        legs, self._journey = self._journey.legs(), None
+        if legs:
+            for name in ("xyxy", "velocity", "_coasted_frames"):
+                setattr(self.target, name, getattr(self._as_asked, name))
+        reading = self._correct(measurement)
+        for leg in legs:
+            if (
+                leg.pair
+                and not self.target.in_doubt
+                and (motion := follow(leg.pair, np.array([self.target.xyxy]))).usable
+            ):
+                self.target.coast_to(motion.xyxy[0].tolist(), leg.step_s)
+        return reading
+
+    def _correct(self, measurement: Measurement) -> Reading:
         sighting, request, target = measurement.answer, measurement.request, self.target
         assert request.crop and request.around
         observation, xyxy = request.observation, box_meant(sighting, request.crop, request.around, self._settings)
         evidence, elapsed_s = self._evidence(measurement), self._since_look_s(observation)
         held, was_lost = target.xyxy, target.state == "lost"
         if not was_lost:
-            target.see(xyxy, evidence, elapsed_s, observation.tick.step_s)
+            target.see(xyxy, evidence, elapsed_s, observation.tick.usual_s)
             if target.state == "tracking":
                 self._assessor.learn(sighting, request.tier, evidence, elapsed_s)
             self._renew_appearance(observation, evidence, elapsed_s)
@@ -136,12 +163,12 @@ class Pursuit:
         agreement = math.nan if was_lost else iou_of_two(held, target.xyxy)
         return Reading(1, sighting.confidence, size=size, edge_distance=edge_distance, agreement=agreement)
 
-    def result(self, time_s: float) -> Callable[..., Tracking]:
+    def result(self, tick: Tick) -> Callable[..., Tracking]:
         """Return the target."""
         return partial(
             Tracking,
             xyxy=np.array(self.target.xyxy, np.float64),
-            velocity=np.array(self.target.velocity or (0.0, 0.0)),
+            velocity=np.array([self.target.velocity.real, self.target.velocity.imag]),
             state=self.target.state,
             confidence=self.target.confidence,
             presence=self._presence,

@@ -8,10 +8,11 @@ from numpy.typing import ArrayLike
 
 from gearshift.runtime.images.boxes import clip_to_frame, xywh_to_xyxy
 from gearshift.runtime.images.frames import as_frame
-from gearshift.runtime.loop.frame_loop import FrameLoop
+from gearshift.runtime.loop.frame_loop import Answered, FrameLoop
 from gearshift.runtime.results import Tracking
 from gearshift.runtime.support.errors import UsageError
 from gearshift.runtime.support.timestamps import checked_timestamp
+from gearshift.runtime.tracks.follower import Follower
 from gearshift.runtime.tracks.pursuit import Pursuit
 from gearshift.runtime.tracks.track import Box
 
@@ -25,27 +26,23 @@ def start_pursuit(
     xyxy: ArrayLike | None = None,
 ) -> Tracking:
     """Start afresh on the target in a box. Arguments that are refused leave the old target as it was."""
-    assert isinstance(loop.tracks, Pursuit)
+    assert isinstance(loop.tracks, Pursuit | Follower)
     started_s, frame, tier = time.perf_counter(), as_frame(image, loop.rgb), loop.scheduler.first_tier
     box = _checked_box(xywh, xyxy, frame.size_wh)
     if timestamp is not None:
         checked_timestamp(timestamp)
+    loop.drop()
+    start = loop.tracks.aim(box, frame, tier)
     loop.reset()
     loop.stopwatch.start_frame()
     observation = loop.observer.observe(frame, timestamp)
     if timestamp is None:  # the updates, which may yet have timestamps, start the clock
         loop.observer.reset(frame.size_wh)
-    loop.tracks.start(box, observation, tier)
-    return loop.tracks.result(observation.time_s)(
-        timestamp=observation.time_s,
-        tier=tier,
-        reason="start",
-        latency_ms=(time.perf_counter() - started_s) * 1000,
-        age_s=0.0,
-        health=observation.health,
-        shifted_up=False,
-        over_budget=False,
-    )
+    start(observation)
+    loop.looked_s = observation.time_s
+    result = loop.report(Answered(tier, "start"), observation, started_s)
+    loop.scheduler.reset()  # its budget is for updates
+    return result
 
 
 def _checked_box(xywh: ArrayLike | None, xyxy: ArrayLike | None, frame_wh: tuple[int, int]) -> Box:

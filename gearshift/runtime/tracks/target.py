@@ -5,7 +5,7 @@ import math
 from gearshift.runtime.images.boxes import iou_of_two
 from gearshift.runtime.results import State
 from gearshift.runtime.tracks.evidence import Evidence
-from gearshift.runtime.tracks.track import Box, Track, centre_of, rescaled, resized_towards, shifted, size_of
+from gearshift.runtime.tracks.track import Box, Track, centre_of, point_of, rescaled, resized_towards, shifted, size_of
 
 MARGIN_PX = 10.0
 """How much of a box stays in the frame, and its least side, unless it started smaller."""
@@ -50,6 +50,10 @@ class Target(Track):
         """Return where to look for it on the next frame."""
         return self.predict(MOMENTUM * step_s)
 
+    def predict(self, elapsed_s: float) -> Box:
+        """Return where its velocity would take it."""
+        return shifted(self.xyxy, (self.velocity.real, self.velocity.imag), elapsed_s)
+
     def coast_to(self, xyxy: Box, step_s: float) -> None:
         """Move it as optical flow says, and by what flow has lately missed."""
         self._step_to(shifted(xyxy, self._slip, step_s), step_s)
@@ -80,7 +84,7 @@ class Target(Track):
 
     def halt(self) -> None:
         """Forget its motion."""
-        self.velocity, self._slip = None, (0.0, 0.0)
+        self.velocity, self._slip = 0j, (0.0, 0.0)
 
     def rescale(self, frame_wh: tuple[int, int]) -> None:
         """Carry it over to frames of another size."""
@@ -118,4 +122,5 @@ class Target(Track):
             self._slip = SLIP_KEPT * across + gain * (x - coasted_x), SLIP_KEPT * down + gain * (y - coasted_y)
 
     def _step_to(self, xyxy: Box, step_s: float) -> None:
-        self.move_to(self.bounded(xyxy), step_s, memory_s=0.0)
+        xyxy = self.bounded(xyxy)
+        self.xyxy, self.velocity = xyxy, (point_of(xyxy) - point_of(self.xyxy)) / step_s

@@ -1,14 +1,30 @@
-"""One object, and the one way in which it moves.
+"""One object, and the one way in which it moves: a Kalman filter on its centre and velocity.
 
-A box here is four plain numbers, which for a few boxes are several times as quick as NumPy.
+A box here is four plain numbers and a vector is x + yj, which for a few objects are several times as quick as NumPy.
+Variances are in the object's own sizes, the root of its area, so one set of constants serves near and far.
 """
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from gearshift.runtime.images.flow import CameraMotion
+from gearshift.runtime.results import Trail
+
 Box = tuple[float, float, float, float]
 """Corners in the frame's pixels."""
+
+BOX_NOISE = 0.07
+"""How far a network's box typically lies from the truth."""
+FIRST_SPEED = 1.0
+"""How fast something new may be moving, in sizes a second."""
+SWERVE = 0.6
+"""The variance that a second adds to a velocity."""
+FLOW_SLIP = 0.06
+"""The variance that a second of following by flow adds to a place."""
+MOMENTUM_S = 2.0
+"""How long something that is no longer seen is taken to keep going."""
+TRAIL_POINTS, TRAIL_STEP_S = 20, 0.1
 
 
 @dataclass(slots=True, eq=False)
@@ -18,21 +34,66 @@ class Track:
     xyxy: Box
     seen_s: float
     confidence: float
-    velocity: tuple[float, float] | None = None
-    """Of its centre, in pixels a second; None until it has been in two frames."""
+    velocity: complex = 0j
+    """Of its centre, in pixels a second, beside what the camera's motion adds."""
+    spread: tuple[float, float, float] = (BOX_NOISE**2, 0.0, FIRST_SPEED**2)
+    """The variance of its place, their covariance, and the variance of its velocity."""
+    trail: Trail = ()
+    trail_s: float = -math.inf
 
-    def predict(self, elapsed_s: float) -> Box:
-        """Return where its velocity would take it."""
-        return shifted(self.xyxy, self.velocity or (0.0, 0.0), elapsed_s)
+    def drift(self, camera: CameraMotion, step_s: float, *, slowing: bool = False) -> None:
+        """Move it with the camera, and at its own velocity."""
+        x1, y1, x2, y2 = self.xyxy
+        centre = camera.turn * complex(x1 + x2, y1 + y2) / 2 + camera.shift + self.velocity * step_s
+        zoom = abs(camera.turn) / 2
+        x, y, across, down = centre.real, centre.imag, (x2 - x1) * zoom, (y2 - y1) * zoom
+        self.xyxy = x - across, y - down, x + across, y + down
+        (place, shared, speed), kept, swerve = self.spread, math.exp(-step_s / MOMENTUM_S), SWERVE * step_s
+        self.spread = (
+            place + step_s * (2 * shared + step_s * (speed + swerve / 3)),
+            (shared + step_s * (speed + swerve / 2)) * kept,
+            speed * kept * kept + swerve,
+        )
+        if slowing:
+            self.velocity *= kept
 
-    def move_to(self, xyxy: Box, elapsed_s: float, memory_s: float) -> None:
-        """Put it where it has gone in `elapsed_s`. Its velocity is a running mean over about `memory_s`."""
-        (old_x, old_y), (x, y) = centre_of(self.xyxy), centre_of(xyxy)
-        across, down = (x - old_x) / elapsed_s, (y - old_y) / elapsed_s
-        if self.velocity and memory_s:
-            kept = math.exp(-elapsed_s / memory_s)
-            across, down = across + kept * (self.velocity[0] - across), down + kept * (self.velocity[1] - down)
-        self.xyxy, self.velocity = xyxy, (across, down)
+    def flow_to(self, xyxy: Box, camera: CameraMotion, step_s: float) -> None:
+        """Put it where flow followed it, which also measures its velocity."""
+        surprise = point_of(xyxy) - camera.turn * point_of(self.xyxy) - camera.shift - self.velocity * step_s
+        place, shared, speed = self.spread
+        speed += SWERVE * step_s
+        gain_per_s = speed / (speed * step_s + FLOW_SLIP)
+        kept = 1 - gain_per_s * step_s
+        self.velocity += gain_per_s * surprise
+        # Flow that parts from the velocity may have followed something else.
+        self.spread = place + FLOW_SLIP * step_s + abs(surprise) ** 2 / area_of(xyxy), shared * kept, speed * kept
+        self.xyxy = xyxy
+
+    def correct(self, xyxy: Box, noise: float) -> None:
+        """Move it towards a network's box, the further the less sure its own place is."""
+        error, (place, shared, speed) = point_of(xyxy) - point_of(self.xyxy), self.spread
+        # A box several deviations away shows that the object did what the filter did not allow for.
+        place = max(place, abs(error) ** 2 / area_of(self.xyxy) / 4)
+        gain, velocity_gain = place / (place + noise**2), shared / (place + noise**2)
+        self.xyxy = blended(self.xyxy, xyxy, gain)
+        self.velocity += velocity_gain * error
+        self.spread = place * (1 - gain), shared * (1 - gain), speed - velocity_gain * shared
+
+    def extend_trail(self, now_s: float) -> Trail:
+        """Return its trail up to now."""
+        if not 0 <= now_s - self.trail_s < TRAIL_STEP_S:
+            self.trail, self.trail_s = (*self.trail[1 - TRAIL_POINTS :], centre_of(self.xyxy)), now_s
+        return self.trail
+
+
+def point_of(xyxy: Box) -> complex:
+    """Return a box's centre as x + yj."""
+    return complex(xyxy[0] + xyxy[2], xyxy[1] + xyxy[3]) / 2
+
+
+def area_of(xyxy: Box) -> float:
+    """Return a box's area, which is taken to be at least a pixel."""
+    return max((xyxy[2] - xyxy[0]) * (xyxy[3] - xyxy[1]), 1.0)
 
 
 def centre_of(xyxy: Box) -> tuple[float, float]:
@@ -59,8 +120,8 @@ def shifted(xyxy: Box, by: tuple[float, float], times: float = 1.0) -> Box:
 
 def blended(xyxy: Box, other: Box, share: float) -> Box:
     """Return a box that has gone a share of the way to another."""
-    x1, y1, x2, y2 = (own + share * (theirs - own) for own, theirs in zip(xyxy, other, strict=True))
-    return x1, y1, x2, y2
+    (x1, y1, x2, y2), (left, top, right, bottom) = xyxy, other
+    return x1 + share * (left - x1), y1 + share * (top - y1), x2 + share * (right - x2), y2 + share * (bottom - y2)
 
 
 def resized_towards(xyxy: Box, other: Box, share: float) -> Box:

@@ -36,10 +36,12 @@ class GpuBackend:
         remedy = f"If the GPU has memory to spare, run: {build_command(bundle, index)} --force"
         input_pixels = [tier.input_hw[0] * tier.input_hw[1] for tier in manifest.tiers]
         input_pixels += [manifest.tracker.template_size**2] if manifest.tracker else []
+        self._side = side = Gpu(index, spin=spin, beside=gpu)
         with gpu:
+            side_kernels = Kernels(side)
             kernels, feed = Kernels(gpu), FrameFeed(gpu, max(input_pixels))
             self._engine_set = EngineSet(gpu, trt, plans, remedy)
-        self._residents: Residents | None = Residents(gpu, kernels, feed, self._engine_set)
+        self._residents: Residents | None = Residents(gpu, kernels, feed, self._engine_set, side, side_kernels)
 
     def detector_lane(self, options: DetectOptions, banks: Mapping[str, Bank], stopwatch: Stopwatch) -> DetectorLane:
         """Allocate, warm and capture what one detector needs."""
@@ -53,7 +55,9 @@ class GpuBackend:
 
     def close(self) -> None:
         """Free the device: first the captured graphs, then the engines that they run."""
-        with self._gpu:
+        if self._gpu.inherited:
+            return
+        with self._gpu, self._side:
             for lane in self._lanes:
                 lane.release()
             self._engine_set.close()

@@ -5,6 +5,7 @@ Memory comes straight from CUDA, not from CuPy's pool, which belongs to the user
 
 import ctypes
 import math
+import os
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -40,16 +41,19 @@ class Gpu:
     The block holds a lock, makes the primary context current, gives the thread its own context back afterwards
     (a PyCUDA program has one), and turns CUDA's errors into `DeviceError`. An error leaves no work under way.
 
-    A thread that waits for it sleeps, or with `spin` keeps a core busy to wake a little sooner.
+    A thread that waits for it sleeps, or with `spin` keeps a core busy to wake a little sooner. One made
+    `beside` another has a stream and a lock of its own, so that its work never waits for the other's.
     """
 
-    def __init__(self, index: int, *, spin: bool = False) -> None:
+    def __init__(self, index: int, *, spin: bool = False, beside: "Gpu | None" = None) -> None:
         require_gpu(index)
         self.index, self.spin = index, spin
         self.cupy = import_cupy(index)
         self.runtime, self._driver = self.cupy.cuda.runtime, self.cupy.cuda.driver
         self.errors = (self.runtime.CUDARuntimeError, self._driver.CUDADriverError)
         self._library, self._lock = software.load_driver(), threading.Lock()
+        self.capturing: threading.Lock = beside.capturing if beside else threading.Lock()
+        self._process = os.getpid()
         with self.translating_errors():
             self._callers_context, self._context = self._driver.ctxGetCurrent(), None
             try:
@@ -67,6 +71,7 @@ class Gpu:
         self.integrated = bool(properties["integrated"])  # its memory is the host's, as on a Jetson
 
     def __enter__(self) -> None:
+        self._require_own_process()
         self._lock.acquire()
         try:
             self._callers_context = self._driver.ctxGetCurrent()
@@ -89,6 +94,15 @@ class Gpu:
                 self._lock.release()
         if isinstance(error, self.errors):
             raise self._failure(error) from error
+
+    @property
+    def inherited(self) -> bool:
+        """Whether this is a forked child, to which its parent's CUDA is of no use."""
+        return os.getpid() != self._process
+
+    def _require_own_process(self) -> None:
+        if self.inherited:
+            raise DeviceError(software.FORKED_GPU)
 
     def _restore_context(self) -> None:
         # CUDA itself would leave GPU 0 current on a thread that had no context, and CuPy relies on that.
@@ -119,6 +133,7 @@ class Gpu:
 
     def wait_for_stream(self, handle: int) -> None:
         """Wait for a stream of the caller's. Call it outside `with gpu:`, where the handle means what they meant."""
+        self._require_own_process()
         with self.translating_errors():
             callers_context = self._driver.ctxGetCurrent()
             try:
@@ -142,7 +157,7 @@ class Gpu:
         event = self._new_event()
         # Touching the default stream can spoil another thread's capture, so that takes its turn. Waiting cannot, and
         # a slow camera must not hold up the others.
-        with self._lock:
+        with self.capturing:
             self.runtime.eventRecord(event.ptr, handle)
         event.synchronize()
 

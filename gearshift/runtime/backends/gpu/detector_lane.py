@@ -1,7 +1,7 @@
 """A detector's lane on the GPU."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import cv2
 import numpy as np
@@ -16,6 +16,7 @@ from gearshift.runtime.backends.letterbox import place
 from gearshift.runtime.bundle.manifest import Manifest, Tier
 from gearshift.runtime.bundle.options import DetectOptions
 from gearshift.runtime.images.frames import Frame
+from gearshift.runtime.images.looks import SWATCH_COLUMNS, SWATCH_ROWS, looks_of, swatches_of
 from gearshift.runtime.scores.bank import Bank
 from gearshift.runtime.support.errors import CalibrationError, DeviceError
 from gearshift.runtime.support.stopwatch import Stopwatch
@@ -49,8 +50,13 @@ class GpuDetectorLane(GpuLane):
         found = self._gpu.pinned((1,), self._found.dtype)
         self._fetch = self._gpu.copying(found, self._found)
         self._counts, self._scores, self._rows = found["counts"][0], found["scores"][0], found["rows"][0]
+        self._swatches = self._gpu.pinned((options.max_det, SWATCH_ROWS, SWATCH_COLUMNS, 3), np.uint8)
+        swatches = self._gpu.allocate(self._swatches.shape, np.uint8)
+        cut_swatches = residents.kernels.swatches(self._device_job, self._found, swatches)
+        self._fetch_swatches = [cut_swatches, self._gpu.copying(self._swatches, swatches)]
+        self._conf, weak = options.conf, replace(options, conf=options.weak_conf)
         self._steps = {
-            tier.name: self._plan(tier, len(manifest.class_names), options, banks.get(tier.name))
+            tier.name: self._plan(tier, len(manifest.class_names), weak, banks.get(tier.name))
             for tier in manifest.tiers
         }
         self._routines: dict[tuple[str, bool, bool], Routine] = {}
@@ -58,7 +64,9 @@ class GpuDetectorLane(GpuLane):
             for scores in {False, name in banks}:
                 self._add_routine(name, scores, False)
 
-    def detect(self, tier: Tier, frame: Frame, *, scores: bool = False, features: bool = False) -> RawDetections:
+    def detect(
+        self, tier: Tier, frame: Frame, *, scores: bool = False, features: bool = False, for_tracks: bool = False
+    ) -> RawDetections:
         """Run a tier."""
         await_producer(self._gpu, frame)
         with self._gpu:
@@ -68,14 +76,23 @@ class GpuDetectorLane(GpuLane):
             count, _, broken, _ = self._counts.tolist()
             if broken:  # an empty answer would pass for a clear road
                 raise DeviceError(f"{tier.name} gave values that are not numbers. Export it again in FP32.")
-            rows, scored = self._rows[:count], min(count, MAX_SCORED)
-            return RawDetections(
+            strong = int(np.count_nonzero(self._rows[:count, 4] > self._conf))
+            rows, scored = self._rows[: count if for_tracks else strong], min(strong, MAX_SCORED)
+            found = RawDetections(
                 rows[:, :4].copy(),
                 rows[:, 4].copy(),
                 rows[:, 5].astype(np.intp),
                 self._scores[:scored].copy() if scores else None,
                 [tap[:scored].copy() for tap in self._steps[tier.name].features] if features else None,
             )
+            # A frame on the host may have been shrunk before its upload, so its own pixels are read.
+            swatches = self._swatches[: len(rows)].copy() if frame.on_device else None
+        if not for_tracks:
+            return found
+        looks = (
+            looks_of(swatches_of(frame, found.xyxy), frame.rgb) if swatches is None else looks_of(swatches, rgb=True)
+        )
+        return replace(found, looks=looks)
 
     def release(self) -> None:
         """Let go of the device."""
@@ -118,7 +135,8 @@ class GpuDetectorLane(GpuLane):
         detect: dict[str, list[Step]] = {
             "prepare": [self._send_job, kernels.letterbox(self._device_job, images)],
             "engine": [engine.enqueue],
-            "decode": kernels.decode(self._device_job, output, options, tier.nms, self._found, input_boxes),
+            "decode": kernels.decode(self._device_job, output, options, tier.nms, self._found, input_boxes)
+            + self._fetch_swatches,
         }
         if not taps:
             return _TierSteps(detect, [], [], [], [])

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gearshift.runtime.backends.gpu.cuda import LEGACY_STREAM, Buffer, Gpu, address_of
-from gearshift.runtime.images.frames import MAX_FRAME_SIDE, Frame
+from gearshift.runtime.images.frames import MAX_FRAME_SIDE, DevicePixels, Frame, device_strides
 from gearshift.runtime.support.errors import UsageError
 
 MAX_UPLOAD_RATIO = 16
@@ -35,7 +35,7 @@ class FrameFeed:
         self._uploaded = None if gpu.integrated else gpu.allocate((nbytes,), np.uint8)
         read_from = self._pinned if self._uploaded is None else self._uploaded
         self._device_address = gpu.runtime.pointerGetAttributes(address_of(read_from)).devicePointer
-        self._borrowed: Buffer | None = None
+        self._borrowed = DeviceCopy(gpu)
 
     def upload(self, picture: np.ndarray, rgb: bool) -> Pixels:
         """Start uploading an (h, w, 3) array, which may be a view."""
@@ -47,24 +47,37 @@ class FrameFeed:
 
     def locate(self, frame: Frame) -> Pixels:
         """Find a frame that is on a device already."""
+        return self._borrowed.locate(frame)
+
+
+class DeviceCopy:
+    """Room on the device for a copy of one frame that is on a device already."""
+
+    def __init__(self, gpu: Gpu) -> None:
+        self._gpu = gpu
+        self._buffer: Buffer | None = None
+
+    def locate(self, frame: Frame) -> Pixels:
+        """Find a frame, and copy it here only if kernels cannot read it: one of another context or another GPU."""
         interface = frame.pixels.__cuda_array_interface__
-        shape = (*interface["shape"], 1)[:3]
-        strides = (*(interface.get("strides") or (shape[1] * shape[2], shape[2], 1)), 0)[:3]
-        address = interface["data"][0]
-        memory = self._gpu.runtime.pointerGetAttributes(address)
+        memory = self._gpu.runtime.pointerGetAttributes(interface["data"][0])
         if memory.type == _UNREGISTERED_MEMORY:
             raise UsageError("This frame's __cuda_array_interface__ points at no GPU memory. Check that it is alive.")
-        address = memory.devicePointer or self._borrow(address, shape, strides)
-        return _red_first(address, (*strides[:2], strides[2] if shape[2] > 1 else 0), frame.rgb)
+        address = memory.devicePointer or self.fill(frame).__cuda_array_interface__["data"][0]
+        strides, coloured = device_strides(interface), (*interface["shape"], 1)[2] > 1
+        return _red_first(address, (*strides[:2], strides[2] if coloured else 0), frame.rgb)
 
-    def _borrow(self, address: int, shape: tuple[int, ...], strides: tuple[int, ...]) -> int:
-        """Copy, on the device, a frame that kernels cannot read: one of another context or another GPU."""
-        reaches = [(length - 1) * stride for length, stride in zip(shape, strides, strict=True)]
+    def fill(self, frame: Frame) -> DevicePixels:
+        """Start copying a frame, with its strides as they are."""
+        interface = frame.pixels.__cuda_array_interface__
+        strides = device_strides(interface)
+        reaches = [(length - 1) * stride for length, stride in zip(interface["shape"], strides, strict=True)]
         before, nbytes = -sum(min(reach, 0) for reach in reaches), sum(map(abs, reaches)) + 1
-        if self._borrowed is None or self._borrowed.nbytes < nbytes:
-            self._borrowed = self._gpu.allocate((nbytes,), np.uint8)
-        self._gpu.copy(self._borrowed.address, address - before, nbytes)
-        return self._borrowed.address + before
+        if self._buffer is None or self._buffer.nbytes < nbytes:
+            self._buffer = self._gpu.allocate((nbytes,), np.uint8)
+        self._gpu.copy(self._buffer.address, interface["data"][0] - before, nbytes)
+        place = {"data": (self._buffer.address + before, True), "strides": strides, "stream": self._gpu.stream.ptr}
+        return DevicePixels(interface | place, self._buffer)
 
 
 def await_producer(gpu: Gpu, frame: Frame) -> None:
@@ -72,8 +85,9 @@ def await_producer(gpu: Gpu, frame: Frame) -> None:
     if not frame.on_device:
         return
     # PyTorch and PyCUDA name no stream, whatever they have under way.
-    if (torch := sys.modules.get("torch")) and isinstance(frame.pixels, torch.Tensor):
-        with torch.cuda.device(frame.pixels.device):
+    whole = frame.pixels.owner if isinstance(frame.pixels, DevicePixels) else frame.pixels
+    if (torch := sys.modules.get("torch")) and isinstance(whole, torch.Tensor):
+        with torch.cuda.device(whole.device):
             gpu.wait_for_stream(torch.cuda.current_stream().cuda_stream or LEGACY_STREAM)
     else:
         gpu.wait_for_stream(frame.pixels.__cuda_array_interface__.get("stream") or LEGACY_STREAM)

@@ -1,15 +1,16 @@
 """What the detector's and the tracker's lanes on the GPU share."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import cycle
 
 import numpy as np
 
 from gearshift.runtime.backends.gpu.cuda import Gpu
 from gearshift.runtime.backends.gpu.engine_set import EngineSet
-from gearshift.runtime.backends.gpu.feed import FrameFeed, await_producer
+from gearshift.runtime.backends.gpu.feed import DeviceCopy, FrameFeed, await_producer
 from gearshift.runtime.backends.gpu.kernels import GREY_JOB, JOB_BYTES, Kernels
 from gearshift.runtime.backends.gpu.routine import Routine
-from gearshift.runtime.images.frames import Frame, small_grey
+from gearshift.runtime.images.frames import Frame, FrameCopies, small_grey
 from gearshift.runtime.support.errors import UsageError
 from gearshift.runtime.support.stopwatch import Stopwatch
 
@@ -24,6 +25,9 @@ class Residents:
     kernels: Kernels
     feed: FrameFeed
     engine_set: EngineSet
+    side: Gpu
+    """The same GPU on a second stream, for `SideLane`."""
+    side_kernels: Kernels
 
 
 def closed_error() -> UsageError:
@@ -44,23 +48,20 @@ class GpuLane:
         self._job = self._gpu.pinned((JOB_BYTES,), np.uint8)
         self._device_job = self._gpu.allocate((JOB_BYTES,), np.uint8)
         self._send_job = self._gpu.copying(self._device_job, self._job)
-        self._greys: dict[tuple[int, int], tuple[Routine, np.ndarray]] = {}
+        self._side_lane: SideLane | None = SideLane(residents)
+        self._copies = FrameCopies()
 
     def grey(self, frame: Frame, size_wh: tuple[int, int]) -> np.ndarray:
         """Return the frame small and grey, on the host."""
-        if not frame.on_device:
-            return small_grey(frame, size_wh)
-        await_producer(self._gpu, frame)
-        with self._gpu:
-            GREY_JOB.pack_into(self._job.data, 0, *self._open.feed.locate(frame), *whole(frame.size_wh))
-            routine, grey = self._greys.get(size_wh) or self._add_grey(size_wh)
-            routine.run(Stopwatch())  # the caller knows which stage this belongs to
-            return grey.copy()
+        return self._side.grey(frame, size_wh) if frame.on_device else small_grey(frame, size_wh)
+
+    def keep(self, frame: Frame) -> Frame:
+        """Return a copy of a frame, where it lies."""
+        return self._side.keep(frame) if frame.on_device else self._copies.keep(frame)
 
     def release(self) -> None:
         """Let go of the device."""
-        self._residents = None
-        self._greys.clear()
+        self._residents = self._side_lane = None
 
     @property
     def _open(self) -> Residents:
@@ -68,12 +69,48 @@ class GpuLane:
             raise closed_error()
         return self._residents
 
+    @property
+    def _side(self) -> "SideLane":
+        if self._side_lane is None:
+            raise closed_error()
+        return self._side_lane
+
+
+class SideLane:
+    """The work that every frame on the device needs. It has a stream apart, so it never waits behind an engine."""
+
+    def __init__(self, residents: Residents) -> None:
+        self._gpu, self._kernels = residents.side, residents.side_kernels
+        self._job, self._device_job = (
+            self._gpu.pinned((JOB_BYTES,), np.uint8),
+            self._gpu.allocate((JOB_BYTES,), np.uint8),
+        )
+        self._greys: dict[tuple[int, int], tuple[Routine, np.ndarray]] = {}
+        self._borrowed, self._copies = DeviceCopy(self._gpu), cycle([DeviceCopy(self._gpu), DeviceCopy(self._gpu)])
+
+    def grey(self, frame: Frame, size_wh: tuple[int, int]) -> np.ndarray:
+        """Return the frame small and grey, on the host."""
+        await_producer(self._gpu, frame)
+        with self._gpu:
+            GREY_JOB.pack_into(self._job.data, 0, *self._borrowed.locate(frame), *whole(frame.size_wh))
+            routine, grey = self._greys.get(size_wh) or self._add_grey(size_wh)
+            routine.run(Stopwatch())  # the caller knows which stage this belongs to
+            return grey.copy()
+
+    def keep(self, frame: Frame) -> Frame:
+        """Return a copy on the device that holds until the next call but one."""
+        await_producer(self._gpu, frame)
+        with self._gpu:
+            pixels = next(self._copies).fill(frame)
+            self._gpu.wait()
+        return replace(frame, pixels=pixels)
+
     def _add_grey(self, size_wh: tuple[int, int]) -> tuple[Routine, np.ndarray]:
         if len(self._greys) == MAX_GREY_SIZES:  # a stream may come back at any size
             del self._greys[next(iter(self._greys))]
         on_device, on_host = self._gpu.allocate(size_wh[::-1], np.uint8), self._gpu.pinned(size_wh[::-1], np.uint8)
-        shrink = self._open.kernels.small_grey(self._device_job, on_device)
-        steps = [self._send_job, shrink, self._gpu.copying(on_host, on_device)]
+        shrink = self._kernels.small_grey(self._device_job, on_device)
+        steps = [self._gpu.copying(self._device_job, self._job), shrink, self._gpu.copying(on_host, on_device)]
         self._greys[size_wh] = Routine(self._gpu, "Shrinking a frame", {"prepare": steps}), on_host
         return self._greys[size_wh]
 

@@ -22,7 +22,8 @@ class Routine:
         self._gpu.wait()
         self._graph = None
         try:
-            self._graph = self._capture()
+            with gpu.capturing:
+                self._graph = self._capture()
         except (DeviceError, *gpu.errors) as error:
             logger.warning("%s runs step by step, which is slower: capturing it failed (%s).", name, one_line(error))
         self.run(Stopwatch())  # a graph's first launch also loads it

@@ -1,6 +1,7 @@
 """A detector's lane on the host."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from gearshift.runtime.bundle.manifest import Manifest, Tier
 from gearshift.runtime.bundle.options import DetectOptions
 from gearshift.runtime.images.boxes import clip_to_frame
 from gearshift.runtime.images.frames import Frame
+from gearshift.runtime.images.looks import looks_of, swatches_of
 from gearshift.runtime.scores.bank import Bank, raw_scores
 from gearshift.runtime.scores.pooling import pool_boxes
 from gearshift.runtime.support.errors import BundleError, DeviceError
@@ -31,11 +33,13 @@ class HostDetectorLane(HostLane):
         stopwatch: Stopwatch,
     ) -> None:
         super().__init__(graphs, stopwatch)
-        self._options, self._banks = options, banks
+        self._options, self._weak, self._banks = options, replace(options, conf=options.weak_conf), banks
         self._class_count = len(manifest.class_names)
         self._letterboxes = {tier.name: Letterbox(tier.input_hw, tier.stretch) for tier in manifest.tiers}
 
-    def detect(self, tier: Tier, frame: Frame, *, scores: bool = False, features: bool = False) -> RawDetections:
+    def detect(
+        self, tier: Tier, frame: Frame, *, scores: bool = False, features: bool = False, for_tracks: bool = False
+    ) -> RawDetections:
         """Run a tier."""
         require_on_host(frame)
         letterbox = self._letterboxes[tier.name]
@@ -45,15 +49,17 @@ class HostDetectorLane(HostLane):
         output, *taps = self._graph(tier.stages[0]).run(["output0", *tap_names], {"images": letterbox.tensor})
         self._stopwatch.lap("engine")
         self._check(tier, output)
-        in_input, confidence, class_id = decode(output[0], self._options, tier.nms)
+        in_input, confidence, class_id = decode(output[0], self._weak if for_tracks else self._options, tier.nms)
         xyxy = clip_to_frame(to_frame(in_input, placement), frame.size_wh)
+        looks = looks_of(swatches_of(frame, xyxy), frame.rgb) if for_tracks else None
         self._stopwatch.lap("decode")
-        pooled = pool_boxes([tap[0] for tap in taps], in_input[:MAX_SCORED], tier.input_hw) if taps else []
+        scored = min(int(np.count_nonzero(confidence > self._options.conf)), MAX_SCORED)
+        pooled = pool_boxes([tap[0] for tap in taps], in_input[:scored], tier.input_hw) if taps else []
         if scores and not (pooled and pooled[-1].shape[1] == self._banks[tier.name].width):
             raise BundleError(f"The features of {tier.name} do not fit its calibration. Export and calibrate it again.")
         raw = raw_scores(self._banks[tier.name], pooled) if scores else None
         self._stopwatch.lap("scores")
-        return RawDetections(xyxy, confidence, class_id, raw, pooled if features else None)
+        return RawDetections(xyxy, confidence, class_id, raw, pooled if features else None, looks)
 
     def _check(self, tier: Tier, output: np.ndarray) -> None:
         if output.shape[:-1] != (1, 4 + self._class_count):

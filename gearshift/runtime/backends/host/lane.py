@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from gearshift.runtime.backends.host.onnx_graphs import OnnxGraph
-from gearshift.runtime.images.frames import Frame, small_grey
+from gearshift.runtime.images.frames import Frame, FrameCopies, small_grey
 from gearshift.runtime.support.errors import UsageError
 from gearshift.runtime.support.stopwatch import Stopwatch
 
@@ -16,11 +16,16 @@ class HostLane:
     def __init__(self, graphs: Mapping[str, OnnxGraph], stopwatch: Stopwatch) -> None:
         self._graphs = graphs
         self._stopwatch = stopwatch
+        self._copies = FrameCopies()
 
     def grey(self, frame: Frame, size_wh: tuple[int, int]) -> np.ndarray:
         """Return the frame small and grey."""
         require_on_host(frame)
         return small_grey(frame, size_wh)
+
+    def keep(self, frame: Frame) -> Frame:
+        """Return a copy of a frame."""
+        return self._copies.keep(frame)
 
     def _graph(self, name: str) -> OnnxGraph:
         if name not in self._graphs:

@@ -13,6 +13,7 @@ from gearshift.runtime.backends.host.decode import MAX_CANDIDATES
 from gearshift.runtime.backends.letterbox import PAD_GREY
 from gearshift.runtime.backends.software import one_line, remedy
 from gearshift.runtime.bundle.options import MAX_DETECTIONS, DetectOptions
+from gearshift.runtime.images import looks
 from gearshift.runtime.scores import bank as banks
 from gearshift.runtime.support.errors import DeviceError
 
@@ -29,6 +30,7 @@ THREADS = 256
 SELECT_THREADS = 512
 WARPS = THREADS // 32
 QUERIES_PER_BLOCK = 5
+SWATCH_BLOCKS = 8
 _COUNTS_BYTES = 16
 
 
@@ -52,6 +54,9 @@ def kernel_source() -> str:
         "MAX_CANDIDATES": MAX_CANDIDATES,
         "MAX_DETECTIONS": MAX_DETECTIONS,
         "MAX_SCORED": MAX_SCORED,
+        "SWATCH_ROWS": looks.SWATCH_ROWS,
+        "SWATCH_COLUMNS": looks.SWATCH_COLUMNS,
+        "SWATCH_WIDTH": f"{looks.SWATCH_WIDTH}f",
         "MAX_POINTS": banks.MAX_POINTS,
         "MAX_WIDTH": banks.MAX_WIDTH,
         "SUPPORT_NEIGHBOURS": banks.SUPPORT_NEIGHBOURS,
@@ -115,6 +120,10 @@ class Kernels:
             *(gpu.allocate((MAX_CANDIDATES, 4)), gpu.allocate((MAX_CANDIDATES,), np.int32), found, input_boxes),
         )
         return [gpu.zeroing(found, _COUNTS_BYTES), gather, select]
+
+    def swatches(self, job: Buffer, found: Buffer, swatches: Buffer) -> Step:
+        """Fill `swatches` as `swatches_of` does, red first, for the boxes in `found`."""
+        return self._launching("cut_swatches", (SWATCH_BLOCKS,), job, found, swatches)
 
     def pool(
         self, taps: Sequence[Buffer], input_boxes: Buffer, input_hw: tuple[int, int], found: Buffer, pooled: Buffer
