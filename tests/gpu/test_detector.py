@@ -48,7 +48,7 @@ def test_it_answers_as_on_the_cpu(built_detector, options, caplog):
 @pytest.mark.parametrize("size_wh", [(480, 192), (192, 384), (160, 96), (1280, 768)])
 def test_boxes_come_back_in_the_pixels_of_any_frame(built_detector, size_wh):
     box = np.array([0.25, 0.25, 0.75, 0.75]) * (size_wh * 2)
-    with Detector(built_detector, device="tensorrt") as detector:
+    with Detector(built_detector, device="tensorrt", raw=True) as detector:
         found = detector.update(scene(box, size_wh))
         assert len(detector.update(scene([], size_wh))) == 0
     np.testing.assert_allclose(found.xyxy, [box], atol=max(size_wh) / 96)

@@ -63,7 +63,7 @@ def test_views_and_other_channel_counts_match_their_copies_on_the_host(built_det
     frames = [DeviceFrame(pixels, view) for view in VIEWS.values()]
     frames.append(DeviceFrame(np.dstack([pixels, np.full_like(pixels[..., 0], 255)])))
     frames.append(DeviceFrame(pixels.transpose(2, 0, 1), lambda planes: planes.transpose(1, 2, 0)))
-    with Detector(built_detector, device="tensorrt") as detector:
+    with Detector(built_detector, device="tensorrt", raw=True) as detector:
         for frame in frames:
             assert_same_detections(detector.update(frame), detector.update(frame.on_host), atol=0)
 
@@ -187,7 +187,7 @@ def test_a_frame_on_a_stream_of_another_context_is_waited_for(built_detector):
 
 
 def test_made_on_one_thread_and_called_and_closed_on_another(built_detector):
-    detector, frame = Detector(built_detector, device="tensorrt"), DeviceFrame(scene(BOXES), own_stream=False)
+    detector, frame = Detector(built_detector, device="tensorrt", raw=True), DeviceFrame(scene(BOXES), own_stream=False)
     with ThreadPoolExecutor(1) as camera:
         assert [len(found) for found in camera.map(detector.update, (frame, scene(BOXES[:2])))] == [3, 2]
         camera.submit(detector.close).result()

@@ -194,3 +194,10 @@ def test_looks_are_the_roots_of_soft_histograms_in_either_channel_order():
     black = looks_of(np.zeros((1, 36, 6, 3), np.uint8), rgb=False).reshape(6, 3, 8) ** 2 * 18
     neutral = [0, 0, 0, 0.5, 0.5, 0, 0, 0]
     np.testing.assert_allclose(black, [[[1, 0, 0, 0, 0, 0, 0, 0], neutral, neutral]] * 6, atol=1e-6)
+
+
+def test_a_second_box_around_one_thing_starts_no_track_but_another_thing_that_close_does():
+    stage = Stage()
+    stage.show(Actor(100))
+    assert {len(stage.show(Actor(100), Actor(100, confidence=0.6, size_wh=(40, 62)))) for _ in range(20)} == {1}
+    assert len(stage.show(Actor(100), Actor(114, BLUE, 0.6))) == 2

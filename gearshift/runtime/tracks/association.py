@@ -9,11 +9,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gearshift.runtime.images.boxes import areas, first_come, intersections, iou, iou_matrix
+from gearshift.runtime.images.boxes import areas, first_come, intersections, iou, iou_matrix, iou_of_two
 from gearshift.runtime.tracks.known import KnownObject, Look, SeenBox
 from gearshift.runtime.tracks.track import BOX_NOISE
 
-PRIOR_ODDS = 3.5
+PRIOR_ODDS = 4.5
 ODDS_LOST_PER_S = 0.3
 TAIL = 4.0
 """Errors follow Student's t with these degrees of freedom, since things do swerve and boxes do jump."""
@@ -27,7 +27,7 @@ EVEN_LOOKS, LOOKS_WEIGHT, MOST_LOOKS_ODDS = 0.12, 3.5, 4.0
 OTHER_CLASS_ODDS, OTHER_CLASS_IOU = -4.0, 0.5
 WEAK_ODDS, WEAK_IOU, WEAK_WITHIN_S = -2.0, 0.4, 1.0
 """A box under `conf` continues only a track that it overlaps, and that was lately seen."""
-TWIN_IOU = 0.8
+TWIN_IOU, REPEAT_IOU = 0.8, 0.4
 PART_SHARE = 0.6
 
 # Takes a row of corners to the box's middle, where flow's points lie and its looks are read.
@@ -131,8 +131,16 @@ def twins_of(xyxy: np.ndarray, class_id: np.ndarray) -> dict[int, int]:
     return twins
 
 
-def is_part(box: SeenBox, wholes: Sequence[KnownObject]) -> bool:
-    """Tell whether a box lies mostly inside a whole of its class."""
+def is_its_own(box: SeenBox, surer: Sequence[SeenBox], wholes: Sequence[KnownObject]) -> bool:
+    """Tell whether a box that no track claims is another object.
+
+    It is not if it repeats a `surer` box in both place and looks, which suppression lets through, or if it is a part
+    of one of `wholes`, which a stronger tier saw as one.
+    """
+    for other in surer:
+        repeats = other.class_id == box.class_id and iou_of_two(other.xyxy, box.xyxy) > REPEAT_IOU
+        if repeats and 1 - other.looks @ box.looks < EVEN_LOOKS:
+            return False
     own = np.array(box.xyxy)
     others = np.array([whole.xyxy for whole in wholes if whole.class_id == box.class_id]).reshape(-1, 4)
-    return bool((intersections(own, others) > PART_SHARE * areas(own)).any())
+    return not (intersections(own, others) > PART_SHARE * areas(own)).any()

@@ -14,7 +14,7 @@ from gearshift.runtime.tracks.uncertainty import UNRATED
 PROBATION_S = 0.29
 """A box that is over `conf`, but not sure, is reported on the last frame within this, unless a look goes against it."""
 BELIEF_MEMORY_S = 0.2
-MISSED_IN_THE_OPEN_S, MISSED_IN_COVER_S = 0.15, 1.0
+MISSED_IN_THE_OPEN_S, MISSED_IN_COVER_S = 0.07, 1.0
 """How fast belief fades while networks miss it."""
 OPEN_MISSES = 2
 CARRIED_S = 1.1
@@ -22,7 +22,7 @@ CARRIED_S = 1.1
 MIN_SHARE_IN_FRAME = 0.3
 COVERED, CLEAR = 0.5, 0.2
 """Shares of its middle behind another: over the first it is hidden, and under the second its looks are its own."""
-LOOKS_MEMORY_S, VOTES_MEMORY_S = 1.0, 2.0
+LOOKS_MEMORY_S, VOTES_MEMORY_S = 0.5, 2.0
 VOTES_TO_UNSEAT = 1.25
 
 

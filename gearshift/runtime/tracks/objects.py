@@ -19,7 +19,7 @@ from gearshift.runtime.policies.base import Reading
 from gearshift.runtime.results import Detections
 from gearshift.runtime.scores.rating import Rating
 from gearshift.runtime.support.stopwatch import Stopwatch
-from gearshift.runtime.tracks.association import Pairing, cover_of, is_part, one_to_one, pairings, twins_of
+from gearshift.runtime.tracks.association import Pairing, cover_of, is_its_own, one_to_one, pairings, twins_of
 from gearshift.runtime.tracks.known import KnownObject, Look, SeenBox
 from gearshift.runtime.tracks.moving import LONGEST_STEP_S, boxes_of, follow_objects, move_objects
 from gearshift.runtime.tracks.track import layout_of, point_of, rescaled
@@ -53,7 +53,7 @@ class KnownObjects:
     def reset(self) -> None:
         """Forget every object, and count identities from 1 again."""
         self._identities = count(1)
-        self.clock_s = self.looked_s = self._asked_s = self._step_s = 0.0
+        self.clock_s = self.looked_s = self._asked_s = self._step_s = self._late_s = 0.0
         self._forget()
 
     def _forget(self) -> None:
@@ -130,13 +130,15 @@ class KnownObjects:
         for leg in self._journey.legs():
             motion = follow_objects(self.objects, leg.pair, leg.step_s) if leg.pair else NO_FLOW
             move_objects(self.objects, replace(motion, camera=leg.camera), leg.step_s, size_wh)
+        self._late_s = self.clock_s - look.clock_s
         self.looked_s, self._journey, self._as_asked = look.clock_s, None, []
         return reading
 
     def shown(self) -> list[KnownObject]:
         """Return the objects to report, the most confident first, and give each newcomer its identity."""
         for each in self.objects:
-            each.end_probation(self.clock_s + self._step_s)
+            # Probation runs from when a look's answer came, so that the next has as long to speak as it would on time.
+            each.end_probation(self.clock_s + self._step_s - self._late_s)
         shown = sorted((each for each in self.objects if each.shown), key=lambda each: -each.confidence)
         del shown[self._options.max_det :]
         for each in shown:
@@ -210,7 +212,7 @@ class KnownObjects:
         self._miss_all_but(owners, strong, look)
         self._recognise(pairs, owners, look)
         for row, box in enumerate(strong):
-            if row not in owners and (self._raw or not (wholes and is_part(box, wholes))):
+            if row not in owners and (self._raw or self._first_look or is_its_own(box, strong[:row], wholes)):
                 owners[row] = KnownObject.born(box, look)
                 self.objects.append(owners[row])
         if self._raw or self._first_look or (self._before_cut is not None and strong):

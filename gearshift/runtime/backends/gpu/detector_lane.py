@@ -16,7 +16,7 @@ from gearshift.runtime.backends.letterbox import place
 from gearshift.runtime.bundle.manifest import Manifest, Tier
 from gearshift.runtime.bundle.options import DetectOptions
 from gearshift.runtime.images.frames import Frame
-from gearshift.runtime.images.looks import SWATCH_COLUMNS, SWATCH_ROWS, looks_of, swatches_of
+from gearshift.runtime.images.looks import looks_of, swatches_of
 from gearshift.runtime.scores.bank import Bank
 from gearshift.runtime.support.errors import CalibrationError, DeviceError
 from gearshift.runtime.support.stopwatch import Stopwatch
@@ -50,10 +50,7 @@ class GpuDetectorLane(GpuLane):
         found = self._gpu.pinned((1,), self._found.dtype)
         self._fetch = self._gpu.copying(found, self._found)
         self._counts, self._scores, self._rows = found["counts"][0], found["scores"][0], found["rows"][0]
-        self._swatches = self._gpu.pinned((options.max_det, SWATCH_ROWS, SWATCH_COLUMNS, 3), np.uint8)
-        swatches = self._gpu.allocate(self._swatches.shape, np.uint8)
-        cut_swatches = residents.kernels.swatches(self._device_job, self._found, swatches)
-        self._fetch_swatches = [cut_swatches, self._gpu.copying(self._swatches, swatches)]
+        self._swatches = found["swatches"][0]
         self._conf, weak = options.conf, replace(options, conf=options.weak_conf)
         self._steps = {
             tier.name: self._plan(tier, len(manifest.class_names), weak, banks.get(tier.name))
@@ -135,8 +132,10 @@ class GpuDetectorLane(GpuLane):
         detect: dict[str, list[Step]] = {
             "prepare": [self._send_job, kernels.letterbox(self._device_job, images)],
             "engine": [engine.enqueue],
-            "decode": kernels.decode(self._device_job, output, options, tier.nms, self._found, input_boxes)
-            + self._fetch_swatches,
+            "decode": [
+                *kernels.decode(self._device_job, output, options, tier.nms, self._found, input_boxes),
+                kernels.swatches(self._device_job, self._found, options.max_det),
+            ],
         }
         if not taps:
             return _TierSteps(detect, [], [], [], [])

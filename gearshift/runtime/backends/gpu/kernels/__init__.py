@@ -35,8 +35,9 @@ _COUNTS_BYTES = 16
 
 
 def found_dtype(max_det: int) -> np.dtype:
-    """Return the layout of `Found` in decode.cu, cut to `max_det` rows. It is all that a frame downloads."""
-    return np.dtype([("counts", np.int32, 4), ("scores", np.float32, (MAX_SCORED, 4)), ("rows", "f4", (max_det, 6))])
+    """Return the layout of `Found` in decode.cu, cut to `max_det` rows, then the swatches. A frame downloads this."""
+    found = [("counts", "i4", (4,)), ("scores", "f4", (MAX_SCORED, 4)), ("rows", "f4", (max_det, 6))]
+    return np.dtype([*found, ("swatches", "u1", (max_det, looks.SWATCH_ROWS, looks.SWATCH_COLUMNS, 3))])
 
 
 def kernel_source() -> str:
@@ -121,9 +122,9 @@ class Kernels:
         )
         return [gpu.zeroing(found, _COUNTS_BYTES), gather, select]
 
-    def swatches(self, job: Buffer, found: Buffer, swatches: Buffer) -> Step:
-        """Fill `swatches` as `swatches_of` does, red first, for the boxes in `found`."""
-        return self._launching("cut_swatches", (SWATCH_BLOCKS,), job, found, swatches)
+    def swatches(self, job: Buffer, found: Buffer, max_det: int) -> Step:
+        """Fill the swatches in `found` as `swatches_of` does, red first."""
+        return self._launching("cut_swatches", (SWATCH_BLOCKS,), job, found, int(max_det))
 
     def pool(
         self, taps: Sequence[Buffer], input_boxes: Buffer, input_hw: tuple[int, int], found: Buffer, pooled: Buffer

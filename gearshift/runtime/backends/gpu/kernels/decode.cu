@@ -109,7 +109,8 @@ select_boxes(const LetterboxJob* job, const float* output, int anchors, Key* key
 }
 
 // The twin of swatches_of in looks.py: a thread to a pixel of a swatch, and blocks that share out the boxes.
-extern "C" __global__ void cut_swatches(const LetterboxJob* job, const Found* found, unsigned char* swatches) {
+extern "C" __global__ void cut_swatches(const LetterboxJob* job, Found* found, int max_det) {
+    unsigned char* swatches = (unsigned char*)found->rows[max_det];
     constexpr int PIXELS = SWATCH_ROWS * SWATCH_COLUMNS;
     static_assert(PIXELS <= THREADS, "A block cuts a whole swatch");
     if (threadIdx.x >= PIXELS) return;
