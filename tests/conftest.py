@@ -12,6 +12,11 @@ os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 pytest_plugins = ["tests.doubles.no_gpu"]
 
+# These need ROS 2, and publish on it. `make test-ros` gives them one that reaches nothing else.
+collect_ignore = [] if "ROS_CONFINED" in os.environ else ["ros", "released/test_ros.py"]
+if not collect_ignore:
+    pytest_plugins.append("tests.ros.robot")
+
 
 @pytest.fixture(scope="session")
 def shared():

@@ -3,7 +3,7 @@
 import sys
 
 try:
-    from gearshift.ros.node import main
+    from gearshift.ros.program import main
 except ModuleNotFoundError as error:
     sys.exit(
         f"error: The node needs {error.name}. Source ROS 2's setup.bash, use the Python that ROS 2 was built for, and "

@@ -1,6 +1,8 @@
 """The last few images, so that a target is cut from the picture in which its box was found."""
 
 from collections import deque
+from itertools import dropwhile
+from math import ceil
 from typing import Any
 
 from gearshift.footage.sources.ros_images import stamp_of
@@ -10,6 +12,8 @@ MAX_IMAGES = 60
 MAX_BYTES = 256 * 2**20
 MAX_MISMATCH_S = 0.2
 """Images are dropped on the way here, so the very one may be missing."""
+MAX_CATCH_UP = 20
+"""A late target is followed to the present on at most this many images, evenly spread."""
 
 
 class ImageHistory:
@@ -24,8 +28,13 @@ class ImageHistory:
         while len(self._images) > 1 and len(self._images) * len(image.data) > MAX_BYTES:
             self._images.popleft()
 
-    def at(self, stamp_s: float) -> Any:
-        """Return the image nearest to a stamp. A stamp of 0 stands for the newest."""
+    def since(self, stamp_s: float) -> list[Any]:
+        """Return the image nearest to a stamp, and some between it and the newest. A stamp of 0 means the newest."""
+        first = self._nearest(stamp_s)
+        before_newest = list(dropwhile(lambda image: image is not first, self._images))[:-1]
+        return before_newest[:: ceil(len(before_newest) / MAX_CATCH_UP)] if before_newest else [first]
+
+    def _nearest(self, stamp_s: float) -> Any:
         if not stamp_s:
             return self._images[-1]
         nearest = min(reversed(self._images), key=lambda image: abs(stamp_of(image) - stamp_s))

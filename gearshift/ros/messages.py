@@ -15,6 +15,7 @@ _HEALTH_LEVELS = {
     "unfamiliar": DiagnosticStatus.WARN,
     "blind": DiagnosticStatus.ERROR,
     "frozen": DiagnosticStatus.ERROR,
+    "stale": DiagnosticStatus.ERROR,  # STALE would say that the node is silent, but it publishes boxes that are old
 }
 
 

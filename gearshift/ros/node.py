@@ -1,38 +1,35 @@
-"""The node: images in, detections and diagnostics out. The bundle decides whether it detects or tracks."""
+"""The node: images in, detections and diagnostics out. The bundle and `follow` decide whether it detects or tracks."""
 
-from contextlib import suppress
+from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
-import rclpy
 from diagnostic_msgs.msg import DiagnosticArray, DiagnosticStatus
-from rcl_interfaces.msg import ParameterDescriptor
-from rclpy.executors import ExternalShutdownException
 from rclpy.node import Node
-from rclpy.qos import QoSProfile, ReliabilityPolicy
 from sensor_msgs.msg import CompressedImage, Image
 from vision_msgs.msg import Detection2D, Detection2DArray
 
 from gearshift import Detector, GearshiftError, Tracker
 from gearshift.footage.sources.ros_images import pixels_of, stamp_of
+from gearshift.ros import parameters
 from gearshift.ros.history import ImageHistory
 from gearshift.ros.messages import Result, detections_message, status_of, xywh_of
+from gearshift.ros.subscribing import MatchedSubscription
 from gearshift.runtime.engines import as_bundle
 
 DIAGNOSTICS_PERIOD_S = 1.0
 QUEUE_DEPTH = 10
-
-# Parameters that are the constructors' keywords. One that is not set keeps the library's default.
-_SHARED = ("policy", "device", "threads", "max_age_s", "max_strongest_age_s", "budget_ms")
-_DETECTOR = ("conf", "iou", "classes", "max_det")
-_TRACKER = ("reacquire",)
+REALTIME_BACKLOG = 4
+"""Images that may wait through a hitch, as they are soon caught up on. Without `realtime` only the newest does."""
 
 
 class GearshiftNode(Node):
-    """Answers the newest image on `image`, or on `image/compressed`. Keywords are those of rclpy's `Node`."""
+    """Answers the images on `image`, or on `image/compressed`. Other keywords are those of rclpy's `Node`."""
 
-    def __init__(self, **keywords: Any) -> None:
+    def __init__(self, params_files: Sequence[Path] = (), **keywords: Any) -> None:
         super().__init__("gearshift", **keywords)
-        self.model = self._load()
+        settings = parameters.declare(self, parameters.OWN)
+        self.model = self._load(settings, params_files)
         self._history = ImageHistory()
         self._asked: Detection2D | None = None  # waits for the next image
         self._target: Detection2D | None = None
@@ -41,10 +38,9 @@ class GearshiftNode(Node):
         self._heard_image = False
         self._detections = self.create_publisher(Detection2DArray, "detections", QUEUE_DEPTH)
         self._diagnostics = self.create_publisher(DiagnosticArray, "/diagnostics", QUEUE_DEPTH)
-        kind, suffix = (CompressedImage, "/compressed") if self._setting("compressed") else (Image, "")
+        kind, suffix = (CompressedImage, "/compressed") if settings.get("compressed") else (Image, "")
         self._topic: str = self.resolve_topic_name("image") + suffix  # remapped first, as image_transport does
-        newest_only = QoSProfile(depth=1, reliability=ReliabilityPolicy.BEST_EFFORT)
-        self.create_subscription(kind, self._topic, self._on_image, newest_only)
+        MatchedSubscription(self, kind, self._topic, self._on_image, REALTIME_BACKLOG if self.model.realtime else 1)
         if isinstance(self.model, Tracker):
             self.create_subscription(Detection2D, "target", self._on_target, 1)
         self.create_timer(DIAGNOSTICS_PERIOD_S, self._on_timer)
@@ -55,16 +51,12 @@ class GearshiftNode(Node):
         self.model.close()
         super().destroy_node()
 
-    def _setting(self, name: str) -> Any:
-        # Untyped, so that budget_ms:=20 is as good as 20.0, and classes may be one name or a list.
-        return self.declare_parameter(name, None, ParameterDescriptor(read_only=True, dynamic_typing=True)).value
-
-    def _load(self) -> Detector | Tracker:
-        bundle = as_bundle(self._setting("bundle") or None)
-        detects = bundle.manifest.task == "detect"
-        names = _SHARED + (_DETECTOR if detects else _TRACKER)
-        options = {name: value for name in names if (value := self._setting(name)) is not None}
-        return Detector(bundle, scores=False, **options) if detects else Tracker(bundle, **options)
+    def _load(self, settings: dict[str, Any], params_files: Sequence[Path]) -> Detector | Tracker:
+        bundle = as_bundle(settings.get("bundle") or None)
+        role = "tracker" if bundle.manifest.task == "track" else "follower" if settings.get("follow") else "detector"
+        options = parameters.declare(self, parameters.KEYWORDS[role]) | {"realtime": settings.get("realtime", True)}
+        parameters.refuse_unused(self, role, params_files)
+        return Detector(bundle, scores=False, **options) if role == "detector" else Tracker(bundle, **options)
 
     def _on_target(self, target: Detection2D) -> None:
         self._target, self._idle_message = None, "no target"
@@ -88,12 +80,15 @@ class GearshiftNode(Node):
                 self._take_up(self.model, self._asked)
             if self._target is None:
                 return None
-        return self.model.update(pixels_of(image), stamp_of(image) or None)  # some drivers leave the stamp blank
+        return self.model.update(pixels_of(image), _time_of(image))
 
     def _take_up(self, tracker: Tracker, target: Detection2D) -> None:
         self._asked = None
         try:
-            tracker.init(pixels_of(self._history.at(stamp_of(target))), xywh_of(target))
+            first, *between = self._history.since(stamp_of(target))
+            tracker.init(pixels_of(first), xywh_of(target), _time_of(first))
+            for image in between:
+                tracker.update(pixels_of(image), _time_of(image))
         except GearshiftError as error:
             self._idle_message = f"The target was refused. {error}"
         else:
@@ -117,18 +112,5 @@ class GearshiftNode(Node):
             self._diagnostics.publish(message)
 
 
-def main() -> str | None:
-    """Run the node until it is shut down. Return the message of an error that kept it from starting."""
-    rclpy.init()
-    try:
-        with suppress(KeyboardInterrupt, ExternalShutdownException):
-            node = GearshiftNode()
-            try:
-                rclpy.spin(node)
-            finally:
-                node.destroy_node()
-    except GearshiftError as error:
-        return f"error: {error}"
-    finally:
-        rclpy.try_shutdown()
-    return None
+def _time_of(image: Image | CompressedImage) -> float | None:
+    return stamp_of(image) or None  # some drivers leave the stamp blank

@@ -1,5 +1,8 @@
 """Starts the node: `ros2 launch node_launch.py image:=/camera/image_raw bundle:=/path/to/bundle`."""
 
+from collections.abc import Iterable
+from difflib import get_close_matches
+from pathlib import Path
 from typing import Any
 
 from launch import LaunchDescription
@@ -28,6 +31,7 @@ def generate_launch_description() -> LaunchDescription:
 
 def _nodes(context: Any) -> list[Node]:
     given = {name: LaunchConfiguration(name).perform(context) for name in _ARGUMENTS}
+    _refuse_typos(given, context.launch_configurations)
     parameters: list[Any] = [given["params_file"]] if given["params_file"] else []
     if given["bundle"]:  # else the file's stands
         parameters.append({"bundle": ParameterValue(given["bundle"], value_type=str)})
@@ -41,3 +45,13 @@ def _nodes(context: Any) -> list[Node]:
         output="screen",
     )
     return [node]
+
+
+def _refuse_typos(given: dict[str, str], all_names: Iterable[str]) -> None:
+    """Launch passes over an unknown argument and a missing file, and the starter tracker would then run."""
+    left_out = [name for name in ("bundle", "params_file") if not given[name]]
+    for name in set(all_names) - given.keys():  # these may also be those of a launch file that includes this one
+        if meant := get_close_matches(name, [each for each in left_out if abs(len(each) - len(name)) <= 1], 1, 0.8):
+            raise ValueError(f"There is no argument {name}. Did you mean {meant[0]}?")
+    if given["params_file"] and not Path(given["params_file"]).is_file():
+        raise FileNotFoundError(f"There is no params_file at {given['params_file']}.")

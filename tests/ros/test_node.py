@@ -1,33 +1,23 @@
-"""The ROS 2 node on tiny bundles, with its messages read back from their bytes."""
+"""The node on tiny bundles, in this process, on real rclpy and Fast DDS."""
 
 import array
-import importlib
-import runpy
-import sys
+import threading
+from itertools import count
 
 import cv2
 import numpy as np
 import pytest
+from rclpy.parameter import Parameter
+from rclpy.qos import ReliabilityPolicy
+from sensor_msgs.msg import CompressedImage
 
-from gearshift import Detector
+from gearshift import Detector, GearshiftError
 from gearshift.ros import history
-from tests.doubles.tiny_bundles import detector_bundle, scene, tracker_bundle
+from gearshift.ros.node import GearshiftNode
+from tests.doubles.tiny_bundles import RED, detector_bundle, scene, tracker_bundle
+from tests.ros.robot import ERROR, OK, STALE, START_S, WARN, boxes_in, image, ros_args, stamped, target
 
-fake_ros = pytest.importorskip("tests.ros.fake_ros")
-
-OK, WARN, ERROR, STALE = range(4)
-START_S = 1_700_000_000
 BOXES = [[40, 40, 100, 120], [180, 60, 240, 110]]
-
-
-@pytest.fixture(scope="module")
-def ros():
-    with pytest.MonkeyPatch.context() as patch:
-        for name, module in fake_ros.modules().items():
-            patch.setitem(sys.modules, name, module)
-        yield importlib.import_module("gearshift.ros.node")
-    for name in ["gearshift.ros.node", "gearshift.ros.messages"]:
-        del sys.modules[name]
 
 
 @pytest.fixture(scope="module")
@@ -37,136 +27,187 @@ def bundles(tmp_path_factory):
 
 
 @pytest.fixture
-def start(ros, bundles):
-    def node(task, remappings=None, **parameters):
-        fixed = {"bundle": str(bundles[task]), "policy": "strongest", "device": "cpu", "threads": 1}
-        return ros.GearshiftNode(parameters=fixed | parameters, remappings=remappings)
+def start(robot, bundles):
+    def started(task, *arguments, default_timing=False, **parameters):
+        fixed = {"bundle": bundles[task], "policy": "strongest", "device": "cpu", "threads": 1}
+        if not default_timing:  # the boxes then do not depend on this machine's speed
+            fixed["realtime"] = False
+        node = GearshiftNode(cli_args=[*ros_args(**fixed | parameters), *arguments])
+        robot.spinner.add_node(node)
+        return node
 
-    return node
-
-
-def new(kind, step=None, /, **fields):
-    message = fake_ros.CLASSES[kind.replace("/", "/msg/")](**fields)
-    if step is not None:
-        message.header.frame_id = "camera"
-        message.header.stamp.sec, message.header.stamp.nanosec = divmod(START_S * 10**9 + step * 10**8 + 7, 10**9)
-    return message
+    return started
 
 
-def image(bgr, step, encoding="rgb8"):
-    height, width = bgr.shape[:2]
-    data = array.array("B", bgr[..., ::-1].tobytes())
-    return new("sensor_msgs/Image", step, height=height, width=width, encoding=encoding, step=3 * width, data=data)
+@pytest.fixture
+def give(robot):
+    def given(node, message):
+        """Publish a target, and wait until the node has it. DDS keeps no order between topics."""
+        (subscription,) = (each for each in node.subscriptions if each.topic_name == "/target")
+        taken, callback = [], subscription.callback
+        subscription.callback = lambda message: taken.append(callback(message))
+        robot.wait_until(robot.targets.get_subscription_count)
+        robot.targets.publish(message)
+        robot.wait_until(lambda: taken)
 
-
-def target(xyxy, step=None):
-    message = new("vision_msgs/Detection2D", step, id="7", results=[new("vision_msgs/ObjectHypothesisWithPose")])
-    message.results[0].hypothesis.class_id = "ball"
-    (left, top, right, bottom), box = map(float, xyxy), message.bbox
-    box.center.position.x, box.center.position.y = (left + right) / 2, (top + bottom) / 2
-    box.size_x, box.size_y = right - left, bottom - top
-    return message
-
-
-def last_boxes(node):
-    rows = [
-        (box.center.position.x, box.center.position.y, box.size_x, box.size_y)
-        for box in (detection.bbox for detection in node.sent["/detections"][-1].detections)
-    ]
-    return np.array([[x - w / 2, y - h / 2, x + w / 2, y + h / 2] for x, y, w, h in rows]).reshape(-1, 4)
-
-
-def last_status(node):
-    (status,) = node.sent["/diagnostics"][-1].status
-    return status.level, status.message
+    return given
 
 
 def walking(step):
     return np.add([30, 70, 70, 102], [10 * step, 0] * 2)
 
 
-def test_detections_go_out_under_the_stamp_of_their_image(start, bundles):
-    node = start("detect")
-    node.deliver("/image", image(scene(BOXES), 3))
+def test_detections_go_out_under_the_stamp_of_their_image(robot, start, bundles):
+    start("detect")
+    robot.plug_in()
+    answer = robot.show(image(scene(BOXES), 3))
     with Detector(bundles["detect"], "strongest", "cpu", threads=1) as detector:
         found = detector.update(scene(BOXES))
-    (message,) = node.sent["/detections"]
-    assert (message.header.stamp.sec, message.header.stamp.nanosec) == (START_S, 300_000_007)
-    assert message.header.frame_id == "camera" and all(each.header == message.header for each in message.detections)
-    np.testing.assert_allclose(last_boxes(node), found.xyxy, atol=1e-3)
-    guesses = [each.results[0].hypothesis for each in message.detections]
+    assert (answer.header.stamp.sec, answer.header.stamp.nanosec) == (START_S, 300_000_000)
+    assert answer.header.frame_id == "camera" and all(each.header == answer.header for each in answer.detections)
+    np.testing.assert_allclose(boxes_in(answer), found.xyxy, atol=1e-3)
+    guesses = [each.results[0].hypothesis for each in answer.detections]
     assert sorted(guess.class_id for guess in guesses) == ["green", "red"]
     assert [guess.score for guess in guesses] == found.confidence.tolist()
-    assert [int(each.id) for each in message.detections] == found.track_id.tolist()
-    assert node.subscribed.keys() == {"/image"}
-    assert node.subscribed["/image"].qos == {"depth": 1, "reliability": "best effort"}
+    assert [int(each.id) for each in answer.detections] == found.track_id.tolist()
+    assert not robot.targets.get_subscription_count()
 
 
-def test_parameters_reach_the_detector_and_compressed_images_follow_a_remapping(start):
-    node = start("detect", {"image": "/front/raw"}, compressed=True, classes=["green"], policy="every:2", budget_ms=900)
+def test_parameters_reach_the_detector_and_compressed_images_follow_a_remapping(robot, start):
+    start("detect", "-r", "image:=/front/raw", compressed=True, classes=["green"], policy="every:2", budget_ms=900)
+    robot.plug_in("/front/raw/compressed", CompressedImage)
+    png = array.array("B", cv2.imencode(".png", scene(BOXES))[1].tobytes())
     for step in range(2):
-        png = array.array("B", cv2.imencode(".png", scene(BOXES))[1].tobytes())
-        node.deliver("/front/raw/compressed", new("sensor_msgs/CompressedImage", step, format="png", data=png))
-    np.testing.assert_allclose(last_boxes(node), BOXES[1:], atol=4)
-    node.tick()
-    (status,) = node.sent["/diagnostics"][-1].status
-    assert {pair.key: pair.value for pair in status.values}["tier"] == "coast"
-    assert (status.name, status.hardware_id) == ("/gearshift: health", "cpu")
+        answer = robot.show(stamped(CompressedImage(format="png", data=png), step))
+    np.testing.assert_allclose(boxes_in(answer), BOXES[1:], atol=4)
+    robot.wait_until(lambda: any(pair.value == "coast" for status in robot.statuses for pair in status.values))
+    assert (robot.statuses[-1].name, robot.statuses[-1].hardware_id) == ("/gearshift: health", "cpu")
 
 
-def test_diagnostics_tell_a_blind_broken_or_silent_camera_from_a_clear_road(start):
-    node, seen = start("detect"), []
-    for step, pixels in enumerate([scene([]), scene([], seed=1), scene([]) * 0]):
-        node.deliver("/image", image(pixels, step))
-        seen.append((*last_status(node), len(last_boxes(node))))
-    assert seen == [(OK, "ok", 0), (OK, "ok", 0), (ERROR, "blind", 0)]
-    assert len(node.sent["/diagnostics"]) == 2  # a change goes out at once, and the rest on the timer
-    node.deliver("/image", image(scene([]), 3, "32FC1"))
-    assert last_status(node)[0] == ERROR and "32FC1" in last_status(node)[1] and len(node.sent["/detections"]) == 3
-    node.tick()
-    assert last_status(node)[0] == ERROR
-    node.tick()
-    assert last_status(node) == (STALE, "no images on /image") and node.logged[-1] == "no images on /image"
-    node.deliver("/image", image(scene(BOXES), 40))
-    assert last_status(node) == (OK, "ok") and len(last_boxes(node)) == 2
+def test_the_node_listens_as_reliably_as_its_cameras_publish(robot, start):
+    def listening():
+        return [each.qos_profile.reliability for each in robot.get_subscriptions_info_by_topic("/image")]
+
+    start("detect")
+    for step, reliability in enumerate([ReliabilityPolicy.BEST_EFFORT, ReliabilityPolicy.RELIABLE]):
+        robot.plug_in(reliability=reliability)
+        robot.wait_until(lambda expected=[reliability]: listening() == expected)
+        assert len(robot.show(image(scene(BOXES), step)).detections) == 2
+        robot.destroy_publisher(robot.camera)
+    robot.plug_in(reliability=ReliabilityPolicy.RELIABLE)
+    robot.plug_in(reliability=ReliabilityPolicy.BEST_EFFORT)  # with one of each, both are heard
+    assert len(robot.show(image(scene(BOXES), 2)).detections) == 2
 
 
-def test_blank_stamps_do_not_stop_time(start):
+def test_diagnostics_tell_a_blind_broken_or_silent_camera_from_a_clear_road(robot, start):
+    node = start("detect")
+    robot.plug_in()
+    assert not robot.show(image(scene([]), 0)).detections
+    robot.wait_for_status(OK, "ok")
+    assert not robot.show(image(scene([]) * 0, 1)).detections
+    robot.wait_for_status(ERROR, "blind")
+    robot.camera.publish(image(scene([]), 2, "32FC1"))
+    robot.wait_for_status(ERROR, "32FC1")
+    robot.wait_for_status(STALE, "no images on /image")
+    assert len(robot.answers) == 2
+    assert len(robot.show(image(scene(BOXES), 40)).detections) == 2
+    robot.wait_for_status(OK, "ok")
+    node.destroy_node()
+    with pytest.raises(GearshiftError, match="closed"):
+        node.model.update(scene([]))
+
+
+def test_a_status_goes_out_when_it_changes_and_otherwise_once_a_second(robot, start):
+    node = start("detect")
+    robot.plug_in()
+    for timer in node.timers:
+        timer.cancel()
+    for step in range(4):
+        robot.show(image(scene([], seed=step) * (step < 3), step))
+    robot.wait_for_status(ERROR, "blind")
+    assert [status.message for status in robot.statuses if status.level[0] != STALE] == ["ok", "blind"]
+
+
+def test_by_default_every_image_is_answered_while_the_network_hangs_and_that_is_an_error(robot, start):
+    inline, released = start("detect", default_timing=True).model.loop.executor.inline, threading.Event()
+    robot.plug_in()
+    robot.show(image(scene(walking(0)), 0))
+    inline.run = lambda request, run=inline.run: released.wait() and run(request)
+    try:
+        for step in range(1, 4):  # at once, as after a hitch
+            robot.camera.publish(image(scene(walking(step / 5)), step))
+        robot.wait_until(lambda: len(robot.answers) == 4)
+        np.testing.assert_allclose(boxes_in(robot.answers[-1]), [walking(3 / 5)], atol=4)
+        for step in range(4, 15):
+            robot.show(image(scene(walking(step / 5)), step))
+        assert robot.wait_for_status(ERROR, "stale")["health"] == "stale"
+    finally:
+        released.set()
+    later = (image(scene(walking(3 + step % 2 / 5)), step) for step in count(15))
+    robot.wait_until(lambda: robot.show(next(later)) and robot.statuses[-1].message == "ok")
+
+
+@pytest.mark.parametrize("region", [[160, 0, 160, 192], "160,0,160,192"])
+def test_a_region_is_all_that_is_looked_at_and_boxes_are_in_the_images_pixels(robot, start, region):
+    start("detect", region=region)
+    robot.plug_in()
+    np.testing.assert_allclose(boxes_in(robot.show(image(scene(BOXES), 0))), BOXES[1:], atol=4)
+
+
+@pytest.mark.parametrize("default_timing", [False, True])
+def test_with_follow_a_detectors_bundle_follows_the_one_object_that_it_is_given(robot, start, give, default_timing):
+    def pair(step):
+        pixels = scene([walking(step / 3), np.add(walking(0), [0, 70] * 2)], colours=[RED])
+        return stamped(image(pixels, None), step, fps=30)
+
+    node = start("detect", follow=True, classes=["red"], conf=0.3, default_timing=default_timing)
+    robot.plug_in()
+    give(node, target([250, 10, 300, 60]))
+    assert not any(robot.show(pair(step)).detections for step in range(20))
+    robot.wait_for_status(WARN, "The target was refused. The detector finds nothing in that box")
+    give(node, target(walking(0), 0))  # it has since walked well out of that box
+    answer = robot.show(pair(20))
+    np.testing.assert_allclose(boxes_in(answer), [walking(20 / 3)], atol=8)
+    assert answer.detections[0].id == "7" and robot.wait_for_status(OK, "ok")["state"] == "tracking"
+
+
+def test_blank_stamps_do_not_stop_time(robot, start):
     node = start("detect", policy="every:2")
+    robot.plug_in()
     for _ in range(2):
-        node.deliver("/image", image(scene(BOXES), None))
+        robot.show(image(scene(BOXES), None))
     assert node.model.signals.interval_s > 0
 
 
-def test_a_late_target_is_cut_from_its_own_image_and_nothing_is_published_while_it_is_lost(start):
+def test_a_late_target_is_cut_from_its_own_image_and_no_box_is_published_while_it_is_lost(robot, start, give):
     node = start("track")
-    for step in range(5):
-        node.deliver("/image", image(scene(walking(step)), step))
-    assert last_status(node) == (WARN, "no target") and not len(last_boxes(node))
-    node.deliver("/target", target(walking(1), 1))  # by now that box is on the background
+    robot.plug_in()
+    assert not any(robot.show(image(scene(walking(step)), step)).detections for step in range(5))
+    robot.wait_for_status(WARN, "no target")
+    give(node, target(walking(1), 1))  # by now that box is on the background
     for step in range(5, 9):
-        node.deliver("/image", image(scene(walking(step)), step))
-    np.testing.assert_allclose(last_boxes(node), [walking(8)], atol=8)
-    (detection,) = node.sent["/detections"][-1].detections
-    assert (detection.id, detection.results[0].hypothesis.class_id, last_status(node)) == ("7", "ball", (OK, "ok"))
+        answer = robot.show(image(scene(walking(step)), step))
+    np.testing.assert_allclose(boxes_in(answer), [walking(8)], atol=8)
+    assert (answer.detections[0].id, answer.detections[0].results[0].hypothesis.class_id) == ("7", "ball")
+    robot.wait_for_status(OK, "ok")
     for step in range(9, 20):
-        node.deliver("/image", image(scene([], seed=step), step))
-    assert last_status(node) == (WARN, "target lost") and not len(last_boxes(node))
-    assert len(node.sent["/detections"]) == 20
+        answer = robot.show(image(scene([], seed=step), step))
+    assert not answer.detections
+    robot.wait_for_status(WARN, "target lost")
 
 
 @pytest.mark.parametrize(
     ("xyxy", "step", "cause"),
     [(walking(0), -50, "5.0 s from any"), ([900, 0, 950, 50], None, "320x192"), ([0, 0, 0, 0], None, "no target")],
 )
-def test_an_empty_or_refused_target_ends_the_pursuit(start, xyxy, step, cause):
+def test_an_empty_or_refused_target_ends_the_pursuit(robot, start, give, xyxy, step, cause):
     node = start("track")
-    node.deliver("/target", target(walking(0)))
-    node.deliver("/image", image(scene(walking(0)), 0))
-    assert len(last_boxes(node)) == 1
-    node.deliver("/target", target(xyxy, step))
-    node.deliver("/image", image(scene(walking(1)), 1))
-    assert not len(last_boxes(node)) and last_status(node)[0] == WARN and cause in last_status(node)[1]
+    robot.plug_in()
+    give(node, target(walking(0)))
+    assert len(robot.show(image(scene(walking(0)), 0)).detections) == 1
+    give(node, target(xyxy, step))
+    assert not robot.show(image(scene(walking(1)), 1)).detections
+    robot.wait_for_status(WARN, cause)
 
 
 def test_the_history_is_bounded_by_bytes(monkeypatch):
@@ -174,37 +215,71 @@ def test_the_history_is_bounded_by_bytes(monkeypatch):
     kept, images = history.ImageHistory(), [image(scene([], (16, 16)), step) for step in range(9)]
     for each in images:
         kept.add(each)
-    assert kept.at(START_S + 0.31) is images[4] and kept.at(START_S + 0.61) is images[6] and kept.at(0) is images[8]
+    assert [kept.since(stamp_s) for stamp_s in (START_S + 0.31, START_S + 0.61, 0)] == [
+        images[4:8],
+        images[6:8],
+        images[8:],
+    ]
 
 
-def test_the_program_frees_the_device_on_ctrl_c_and_gives_one_message_for_a_bad_parameter(ros, start, monkeypatch):
-    def interrupt(node):
-        raise KeyboardInterrupt
-
-    node, real = start("detect"), ros.GearshiftNode
-    monkeypatch.setattr(ros.rclpy, "spin", interrupt)
-    monkeypatch.setattr(ros, "GearshiftNode", lambda: node)
-    assert ros.main() is None
-    with pytest.raises(ValueError, match="closed"):
-        node.model.update(scene([]))
-    monkeypatch.setattr(ros, "GearshiftNode", lambda: real(parameters={"bundle": "nowhere"}))
-    with pytest.raises(SystemExit, match=r"^error: .*nowhere"):
-        runpy.run_module("gearshift.ros")
-
-
-def test_without_ros_the_program_says_what_to_do(ros, monkeypatch):
-    monkeypatch.delitem(sys.modules, "gearshift.ros.node")
-    monkeypatch.setitem(sys.modules, "rclpy", None)
-    with pytest.raises(SystemExit, match=r"needs rclpy.*setup\.bash"):
-        runpy.run_module("gearshift.ros")
+def test_catching_up_on_a_very_late_target_is_bounded():
+    kept, images = history.ImageHistory(), [image(scene([], (16, 16)), step) for step in range(60)]
+    for each in images:
+        kept.add(each)
+    assert kept.since(START_S) == images[:-1:3]
 
 
 @pytest.mark.parametrize(
-    ("given", "parameters"),
-    [({}, []), ({"bundle": "2024", "params_file": "robot.yaml"}, ["robot.yaml", {"bundle": "2024"}])],
+    ("task", "parameters", "message"),
+    [
+        ("detect", {"budget": 20}, "no parameter budget. Did you mean budget_ms"),
+        ("detect", {"weights": "best.pt"}, "no parameter weights. A detector has: bundle, "),
+        ("detect", {"image": "/front"}, "-r image:=TOPIC"),
+        ("detect", {"compressed": "flase"}, "true or false, not 'flase'"),
+        ("detect", {"conf": "high"}, "conf must be"),
+        ("track", {"classes": ["person"]}, "classes means nothing to a tracker"),
+        ("detect", {"reacquire": False}, "reacquire means nothing to a detector. .* follow"),
+        ("detect", {"region": [1, 2, 3]}, "A region is four numbers"),
+    ],
 )
-def test_the_launch_file_passes_on_what_it_was_given(ros, given, parameters):
-    *arguments, make_nodes = runpy.run_module("gearshift.ros.node_launch")["generate_launch_description"]()
-    (node,) = make_nodes(dict(arguments) | {"image": "/front/raw"} | given)
-    assert (node.parameters, node.remappings) == (parameters, [("image", "/front/raw")])
-    assert [node.executable, *node.arguments] == ["python3", "-m", "gearshift.ros"]
+def test_a_parameter_that_would_have_no_effect_is_refused(start, task, parameters, message):
+    with pytest.raises(GearshiftError, match=message):
+        start(task, **parameters)
+
+
+@pytest.fixture
+def from_file(robot, bundles, tmp_path):
+    def started(text):
+        (path := tmp_path / "robot.yaml").write_text(text.replace("BUNDLE", str(bundles["detect"])))
+        node = GearshiftNode([path], namespace="front", cli_args=["--ros-args", "--params-file", str(path)])
+        robot.spinner.add_node(node)
+        return node
+
+    return started
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "/front/gearshift: {ros__parameters: {bundle: BUNDLE, max_det: 3, use_sim_time: true}}",
+        "front: {gearshift: {ros__parameters: {bundle: BUNDLE, max_det: 3}}}\nlidar: {ros__parameters: {bundel: 1}}",
+        "/**: {ros__parameters: {bundle: BUNDLE, max_det: 3, reacquire: false, wheels: {radius: 0.1}}}",
+    ],
+)
+def test_a_file_may_be_shared_with_other_nodes(from_file, text):
+    node = from_file(text)
+    assert node.model.options.max_det == 3
+    assert not node.set_parameters([Parameter("max_det", value=9)])[0].successful  # it would have no effect
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("gearshift: {ros__parameters: {bundle: BUNDLE}}", r"robot\.yaml sets nothing .* /front/gearshift or /\*\*"),
+        ("/**: {ros__parameters: {bundel: BUNDLE}}", "Did you mean bundle"),
+        ("/front/gearshift: {ros__parameters: {model: BUNDLE}}", "no parameter model"),
+    ],
+)
+def test_a_file_that_would_leave_the_starter_running_is_refused(from_file, text, message):
+    with pytest.raises(GearshiftError, match=message):
+        from_file(text)

@@ -17,8 +17,9 @@ import gearshift
 from tests.doubles.tiny_bundles import scene
 
 frame = scene([[200, 100, 500, 400]], (1280, 720))
-detector = gearshift.Detector(sys.argv[1], "strongest", "cpu", threads=2)
+detector = gearshift.Detector(sys.argv[1], "strongest", "cpu", threads=2, realtime=sys.argv[2] == "True")
 boxes = detector.update(frame).xyxy
+detector.update(frame)  # under realtime, a network is now at work
 
 def update():
     detector.reset()
@@ -46,8 +47,9 @@ def run_python(program, *arguments, **environment):
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="this system does not fork")
-def test_a_model_made_before_a_fork_works_closes_and_exits_in_the_child(tmp_path):
-    done = run_python(FORKING, detector_bundle(tmp_path).path)
+@pytest.mark.parametrize("realtime", [False, True])
+def test_a_model_made_before_a_fork_works_closes_and_exits_in_the_child(tmp_path, realtime):
+    done = run_python(FORKING, detector_bundle(tmp_path).path, str(realtime))
     assert done.returncode == 0, done.stderr
 
 

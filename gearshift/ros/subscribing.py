@@ -1,0 +1,40 @@
+"""Listening to a camera as reliably as it publishes."""
+
+from collections.abc import Callable
+from typing import Any
+
+from rclpy.node import Node
+from rclpy.qos import QoSProfile, ReliabilityPolicy
+
+CHECK_PERIOD_S = 0.25
+
+
+class MatchedSubscription:
+    """A subscription that is reliable unless a publisher on its topic is not.
+
+    DDS sends a large image in many pieces. At best effort one lost piece loses the image, and most are lost; but a
+    reliable subscription gets nothing from a publisher at best effort.
+    """
+
+    def __init__(self, node: Node, kind: type, topic: str, callback: Callable[[Any], None], depth: int) -> None:
+        self._node, self._kind, self._topic, self._callback, self._depth = node, kind, topic, callback, depth
+        self._subscribe(self._offered() or ReliabilityPolicy.RELIABLE)
+        node.create_timer(CHECK_PERIOD_S, self._match)
+
+    def _offered(self) -> ReliabilityPolicy | None:
+        """Return what every publisher can give, or None while there is none."""
+        offers = {each.qos_profile.reliability for each in self._node.get_publishers_info_by_topic(self._topic)}
+        if not offers:
+            return None
+        return ReliabilityPolicy.RELIABLE if offers == {ReliabilityPolicy.RELIABLE} else ReliabilityPolicy.BEST_EFFORT
+
+    def _subscribe(self, reliability: ReliabilityPolicy) -> None:
+        self._reliability, qos = reliability, QoSProfile(depth=self._depth, reliability=reliability)
+        self._subscription = self._node.create_subscription(self._kind, self._topic, self._callback, qos)
+
+    def _match(self) -> None:
+        offered = self._offered()
+        if offered is not None and offered != self._reliability:
+            self._node.destroy_subscription(self._subscription)
+            self._subscribe(offered)
+            self._node.get_logger().info(f"Now listening to {self._topic} as it is published: {offered.short_key}")
