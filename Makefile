@@ -1,8 +1,9 @@
 # Each target makes the environment that it needs, and makes it again when pyproject.toml changes.
 PYTHON ?= python3
 PYTHON_310 ?= python3.10
+UV = .venv-uv/bin/uv
 
-.PHONY: demo test test-cuda test-gpu lint test-jetpack test-wheel
+.PHONY: demo test test-cuda test-gpu lint test-ros test-nvml test-jetpack test-oldest test-arm test-wheel
 
 demo: .venv-demo/ready
 	.venv-demo/bin/gearshift demo
@@ -23,9 +24,24 @@ lint: .venv/ready
 	.venv/bin/ruff format --check .
 	.venv/bin/mypy
 
-# What a robot runs, on JetPack 6's Python and NumPy.
-test-jetpack: .venv-jetpack/ready
-	.venv-jetpack/bin/pytest --numprocesses logical --maxprocesses 4 tests/runtime
+# The node on real rclpy and Fast DDS. It needs Python 3.11, cmake, g++, unshare and ip, on x86-64 Linux.
+test-ros: .venv-ros/ready
+	bash tests/ros/confined.sh .venv-ros/bin/pytest tests/ros tests/released/test_ros.py
+
+# The meters on the real nvidia-ml-py, over a stub of NVML's library. It needs gcc. `make test` includes it.
+test-nvml: .venv/ready
+	.venv/bin/pytest tests/bench/test_meters.py tests/bench/test_machine.py
+
+test-jetpack: test-oldest test-arm
+
+# The runtime and the commands on Python 3.10, with the lowest version of each library that pyproject.toml allows.
+test-oldest: .venv-oldest/ready
+	.venv-oldest/bin/pytest --numprocesses logical --maxprocesses 4 --disable-warnings \
+		tests/runtime tests/released/test_commands.py tests/bench/test_meters.py tests/bench/test_machine.py
+
+# The runtime and `doctor` on aarch64 under QEMU, with a Jetson's packages, against this machine's answers.
+test-arm: .venv-oldest/ready .venv-arm/ready
+	ARM_PYTHON=.venv-arm/python .venv-oldest/bin/pytest tests/arm
 
 test-wheel:
 	PYTHON=$(PYTHON) bash tests/check_install.sh
@@ -40,7 +56,27 @@ test-wheel:
 	.venv/bin/pip install --quiet torch==2.14.1 torchvision==0.29.1 --editable '.[export,bench,ros,dev]'
 	touch $@
 
-.venv-jetpack/ready: pyproject.toml
-	$(PYTHON_310) -m venv .venv-jetpack
-	.venv-jetpack/bin/pip install --quiet 'numpy==1.26.*' pytest pytest-xdist --editable '.[onnx]'
+# Unlike pip, uv can choose the lowest versions, and packages for another machine.
+$(UV):
+	$(PYTHON) -m venv .venv-uv
+	.venv-uv/bin/pip install --quiet uv
+
+.venv-oldest/ready: pyproject.toml | $(UV)
+	$(PYTHON_310) -m venv --clear --without-pip .venv-oldest
+	$(UV) pip install --quiet --python .venv-oldest --resolution lowest-direct -r pyproject.toml --extra onnx --extra ros
+	$(UV) pip install --quiet --python .venv-oldest pytest pytest-xdist av --editable .
+	touch $@
+
+.venv-arm/ready: requirements-jetson.txt tests/arm/install.sh | $(UV)
+	bash tests/arm/install.sh .venv-arm $(UV)
+	touch $@
+
+.venv-ros/messages: tests/ros/requirements.txt | $(UV)
+	$(PYTHON) -m venv --clear --without-pip .venv-ros
+	$(UV) pip install --quiet --python .venv-ros -r tests/ros/requirements.txt
+	bash tests/ros/build_messages.sh .venv-ros
+	touch $@
+
+.venv-ros/ready: .venv-ros/messages pyproject.toml
+	$(UV) pip install --quiet --python .venv-ros pytest --editable '.[onnx]'
 	touch $@

@@ -17,6 +17,7 @@ from gearshift.bench.results import Conditions
 from gearshift.runtime.backends.devices import parse_device
 from gearshift.runtime.backends.host.backend import processor_name
 from gearshift.runtime.backends.software import is_jetson, jetson_release
+from gearshift.runtime.loop.timing import waited_for_a_core_s
 from gearshift.runtime.support.system_files import matching, numbers_in, text_of
 
 PACKAGES = ("gearshift", "numpy", "onnxruntime", "tensorrt", "cupy")
@@ -156,5 +157,4 @@ def _times_s() -> tuple[float, float, float]:
     ticks = [int(field) for field in text_of("proc/stat").partition("\n")[0].split()[1:9]]
     # All but idling, waiting for disks and interrupts, which our own GPU work causes.
     busy_s = (sum(ticks[:3]) + ticks[7]) / os.sysconf("SC_CLK_TCK") if ticks else math.nan
-    waited_ns = text_of("proc/thread-self/schedstat").split()[1:2] or ["0"]
-    return time.perf_counter(), busy_s - time.process_time(), int(waited_ns[0]) / 1e9
+    return time.perf_counter(), busy_s - time.process_time(), waited_for_a_core_s()

@@ -4,24 +4,26 @@ import platform
 import re
 import sys
 from collections.abc import Iterator
+from contextlib import suppress
+from importlib import metadata
 from importlib.machinery import PathFinder
 
 import cv2
 import numpy as np
 
+from gearshift import __version__
 from gearshift.bench.doctor.findings import Finding
 from gearshift.runtime.backends import advice, software
 from gearshift.runtime.support import system_files
 
-BOARDS_MODULES = {"cv2": r"opencv-(contrib-)?python(-headless)?", "tensorrt": r"tensorrt-cu\d+.*"}
+BOARDS_MODULES = {"cv2": advice.OPENCV_FAMILY, "tensorrt": r"tensorrt-cu\d+.*"}
 """What JetPack brings, and pip's packages that would hide it."""
 
 
 def base_software(index: int) -> Iterator[Finding]:
     """Yield the versions of what every device needs."""
-    version = software.installed_packages().get("gearshift", "not installed with pip")
     yield Finding(
-        "Gearshift", f"{version}, Python {platform.python_version()}, {platform.system()} {platform.machine()}"
+        "Gearshift", f"{__version__}, Python {platform.python_version()}, {platform.system()} {platform.machine()}"
     )
     if software.is_jetson():
         yield Finding("Jetson", software.jetson_release().lstrip("# ") or "its release is not told here")
@@ -36,6 +38,40 @@ def base_software(index: int) -> Iterator[Finding]:
     else:
         cuda = "CUDAExecutionProvider" in onnxruntime.get_available_providers()
         yield Finding("ONNX Runtime", f"{onnxruntime.__version__}, {'with' if cuda else 'without'} the CUDA provider")
+        yield from _too_old({"opencv-python": cv2.__version__, "onnxruntime": onnxruntime.__version__}, index)
+
+
+def _too_old(loaded: dict[str, str], index: int) -> Iterator[Finding]:
+    """Yield a problem for each requirement that is not met, as after `--no-deps` or beside the system's packages.
+
+    `loaded` has the versions of libraries that may be installed under other names, or without pip.
+    """
+    for name, lowest in _lowest_versions().items():
+        found = loaded.get(name)
+        with suppress(metadata.PackageNotFoundError):
+            found = found or metadata.version(name)
+        if found and _numbers(found) >= _numbers(lowest):
+            continue
+        remedy = f'Run: pip install "{name}>={lowest}"' + " -c requirements-jetson.txt" * software.is_jetson()
+        if name == "opencv-python":
+            remedy = advice.opencv_remedy("too old", software.installed_packages(), jetson=software.is_jetson())
+        elif name == "onnxruntime":
+            remedy = _fresh_onnx_runtime(index)
+        yield Finding(
+            "Packages", f"{name} {lowest} or later is needed, and here is {found or 'none'}. {remedy}", "problem"
+        )
+
+
+def _lowest_versions() -> dict[str, str]:
+    """Return what Gearshift requires without any extra; nothing where it was not installed with pip."""
+    with suppress(metadata.PackageNotFoundError):
+        bounds = (re.fullmatch(r"([\w-]+)[^;]*>=([\d.]+)[^;]*", line) for line in metadata.requires("gearshift") or [])
+        return {bound[1]: bound[2] for bound in bounds if bound}
+    return {}
+
+
+def _numbers(version: str) -> list[int]:
+    return [int(part) for part in re.findall(r"\d+", version)]
 
 
 def conflicts(index: int) -> Iterator[Finding]:
