@@ -46,11 +46,11 @@ class Spotter:
         self.searches.append(crop)
         if self.script:
             return self.script.pop(0)
-        left, top = max(crop.left, 0), max(crop.top, 0)
-        region = frame.pixels[top : max(crop.top + crop.side, 0), left : max(crop.left + crop.side, 0)]
+        left, top, (across, down) = max(crop.left, 0), max(crop.top, 0), crop.size_wh
+        region = frame.pixels[top : max(crop.top + down, 0), left : max(crop.left + across, 0)]
         x, y, w, h = cv2.boundingRect(((region[..., 2] > 120) & (region[..., 1] < 60)).view(np.uint8))
         if not w:  # like a real network, it answers something: here the whole crop
-            whole = np.array([0.0, 0, crop.side, crop.side]) + (crop.left, crop.top) * 2
+            whole = np.array([0.0, 0, across, down]) + (crop.left, crop.top) * 2
             return Sighting(whole, 0.2, 0.01 if self._presence else math.nan)
         return Sighting(
             np.array([x, y, x + w, y + h], float) + (left, top) * 2, 0.9, 0.99 if self._presence else math.nan

@@ -121,7 +121,7 @@ def test_a_failed_capture_is_logged_and_changes_no_track(tensorrt, tracker, capl
 
 def test_a_real_stark_answers_as_on_the_cpu(doubles):
     build_engines()  # the starter
-    frame, crop, sightings = as_frame(scene(BOXES)), Crop(-40, -50, 256, (0.25, 0.25)), []
+    frame, crop, sightings = as_frame(scene(BOXES)), Crop(-40, -50, 256, (0.25, 0.25), stretch=0.8), []
     for device in ("tensorrt", "cpu"):
         with Engines(None, device) as engines:
             path = engines.backend.tracker_lane(Stopwatch())
@@ -130,6 +130,8 @@ def test_a_real_stark_answers_as_on_the_cpu(doubles):
     for found, expected in zip(*sightings, strict=True):
         np.testing.assert_allclose(found.xyxy, expected.xyxy, atol=0.5)
         assert found.confidence == pytest.approx(expected.confidence, abs=0.003)
+        for part in ("logits", "features", "thumbnail"):  # each is its own copy, which no later search overwrote
+            np.testing.assert_allclose(getattr(found.view, part), getattr(expected.view, part), atol=0.05)
 
 
 def test_a_stock_checkpoint_is_built_and_tracked_with(doubles, shared, tmp_path, monkeypatch):

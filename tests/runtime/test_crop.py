@@ -2,6 +2,7 @@
 
 import tracemalloc
 
+import cv2
 import numpy as np
 import pytest
 
@@ -46,6 +47,21 @@ def test_sampling_is_within_one_grey_level_of_padding(each_sampler, monkeypatch)
     for box, factor, size in random_cases(150):
         found = crops.cut(NOISE, crops.crop_around(xywh_to_xyxy(box), factor), size)
         assert np.abs(found[..., ::-1].astype(int) - reference_crop(NOISE, box, factor, size).rgb).max() <= 1
+
+
+@pytest.mark.parametrize("padded_ratio", [0, np.inf])
+def test_a_stretched_crop_is_the_padded_oblong_resized(each_sampler, monkeypatch, padded_ratio):
+    monkeypatch.setattr(crops, "MAX_PADDED_RATIO", padded_ratio)
+    padded = np.pad(NOISE[:-1, :-1], ((700, 700), (700, 700), (0, 0)))
+    for box, factor, size in random_cases(60):
+        xyxy = xywh_to_xyxy(box)
+        crop = crops.crop_around(xyxy, factor, crops.stretch_for(xyxy))
+        (width, height), left, top = crop.size_wh, crop.left + 700, crop.top + 700
+        size = size if padded_ratio else min(size, width, height)  # only a crop that shrinks is ever sampled
+        expected = cv2.resize(padded[top : top + height, left : left + width], (size, size))
+        assert np.abs(crops.cut(NOISE, crop, size).astype(int) - expected).max() <= 1
+        np.testing.assert_allclose((crop.left + width / 2, crop.top + height / 2), box[:2] + box[2:] / 2, atol=0.5)
+        assert max(crop.extent) < 1 or factor == 2
 
 
 def test_a_huge_box_needs_little_memory(each_sampler):

@@ -124,8 +124,8 @@ class Trials:
 
     def _crop(self) -> KernelTrial:
         gpu, crop, cells = self._gpu, Crop(-50, 100, 500, (0.25, 0.5)), CROP_SIZE // STRIDE_PX
-        inside, window = (FRAME_WH[0] - 1, FRAME_WH[1] - 1), (crop.left, crop.top, crop.side)
-        job = self._job(CROP_JOB.pack(*self._pixels, *inside, *window, crop.side, *window, *inside, *crop.extent))
+        inside, window = (FRAME_WH[0] - 1, FRAME_WH[1] - 1), (crop.left, crop.top, *crop.size_wh)
+        job = self._job(CROP_JOB.pack(*self._pixels, *inside, *window, *window, *inside, *crop.extent))
         shapes = {"crop": (1, 3, CROP_SIZE, CROP_SIZE), "mask": (1, cells, cells), "extent": (1, 2)}
         buffers, cropper = [gpu.allocate(shape) for shape in shapes.values()], Cropper(CROP_SIZE, shapes)
         return KernelTrial(

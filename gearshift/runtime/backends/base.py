@@ -34,13 +34,33 @@ class RawDetections:
 
 @dataclass(frozen=True, slots=True)
 class Crop:
-    """A square of the frame in whole pixels. It may reach outside."""
+    """A part of the frame in whole pixels, which a network sees as a square. It may reach outside."""
 
     left: int
     top: int
     side: int
     extent: tuple[float, float] = (0.0, 0.0)
-    """The width and height of the box that it was cut around, over `side`."""
+    """The width and height of the box that it was cut around, over its own."""
+    stretch: float = 1.0
+    """It is this many times as wide as `side`, and as many times less high."""
+
+    @property
+    def size_wh(self) -> tuple[int, int]:
+        """Its width and height."""
+        return max(1, round(self.side * self.stretch)), max(1, round(self.side / self.stretch))
+
+
+@dataclass(frozen=True, slots=True)
+class View:
+    """What a tracker's network made of each cell of a crop. The caller owns the arrays."""
+
+    crop: Crop
+    logits: np.ndarray
+    """(2, cells) corner heatmaps."""
+    features: np.ndarray
+    """(cells, channels) from the backbone, which know nothing of the template."""
+    thumbnail: np.ndarray
+    """(side, side, 3) uint8: the crop, small and in RGB."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,6 +74,8 @@ class Sighting:
     """NaN for a network without a presence head."""
     logits: np.ndarray | None = None
     """(2, cells) corner heatmaps, if asked for."""
+    view: View | None = None
+    """What an `OnlineModel` learns from. Only a network of the starter's kind gives it."""
 
 
 class Lane(Protocol):

@@ -1,6 +1,6 @@
-"""STARK's square crops: where they lie, their pixels and their padding mask.
+"""STARK's crops: where they lie, their pixels and their padding mask.
 
-The pixels are those of padding the square with black and resizing it with `cv2.resize`. As in the authors' code, the
+The pixels are those of padding the crop with black and resizing it with `cv2.resize`. As in the authors' code, the
 frame's last row and column count as outside.
 """
 
@@ -10,11 +10,16 @@ from collections.abc import Collection, Iterable
 import cv2
 import numpy as np
 
-from gearshift.runtime.backends.base import Crop, Sighting
+from gearshift.runtime.backends.base import Crop, Sighting, View
+from gearshift.runtime.bundle.manifest import TrackerSettings
 from gearshift.runtime.images.frames import Frame
 from gearshift.runtime.support.errors import DeviceError
 
 STRIDE_PX = 16
+THUMBNAIL_STRIDE_PX = 4
+TEMPLATE_COLOURS = 3 * 6 * 6
+SQUARED_UP = 2 / 3
+"""The share of a box's log aspect that a stretch takes away. The rest leaves room to move across a thin one."""
 MEAN_RGB = np.array([0.485, 0.456, 0.406], np.float32)
 STD_RGB = np.array([0.229, 0.224, 0.225], np.float32)
 MAX_PADDED_RATIO = 4.5
@@ -25,36 +30,71 @@ WARP_IS_EXACT = cv2.getVersionMajor() >= 5
 _NORMALISED = (np.arange(256, dtype=np.float32) / 255 - MEAN_RGB[:, None]) / STD_RGB[:, None]
 
 
-def crop_around(xyxy: Iterable[float], factor: float) -> Crop:
-    """Return the square on a box's centre whose side is `factor` times the root of the box's area."""
+def crop_around(xyxy: Iterable[float], factor: float, stretch: float = 1.0) -> Crop:
+    """Return the crop on a box's centre whose side is `factor` times the root of the box's area."""
     x1, y1, x2, y2 = map(float, xyxy)
     width, height = x2 - x1, y2 - y1
     side = max(1, math.ceil(math.sqrt(width * height) * factor))
-    left, top = round(x1 + width / 2 - side / 2), round(y1 + height / 2 - side / 2)
-    return Crop(left, top, side, (width / side, height / side))
+    across, down = Crop(0, 0, side, stretch=stretch).size_wh
+    left, top = round(x1 + width / 2 - across / 2), round(y1 + height / 2 - down / 2)
+    return Crop(left, top, side, (width / across, height / down), stretch)
 
 
-def read_answer(answer: np.ndarray, crop: Crop, size: int, presence: bool, logits: np.ndarray | None) -> Sighting:
+def stretch_for(xyxy: Iterable[float]) -> float:
+    """Return the stretch of crops in which a box looks nearly square, so that it fits and is several cells thick."""
+    x1, y1, x2, y2 = map(float, xyxy)
+    return ((x2 - x1) / (y2 - y1)) ** (SQUARED_UP / 2)
+
+
+def gives_view(settings: TrackerSettings, template_floats: int, search_floats: int, size: int) -> bool:
+    """Tell from the lengths of a network's `tokens` whether they are laid out as the starter's are."""
+    channels, rest = divmod(search_floats - 3 * (size // THUMBNAIL_STRIDE_PX) ** 2, (size // STRIDE_PX) ** 2)
+    expected = (settings.template_size // STRIDE_PX) ** 2 * (channels + 1) + TEMPLATE_COLOURS
+    return settings.undo_rounding and not rest and template_floats == expected
+
+
+def read_view(tokens: np.ndarray, logits: np.ndarray, crop: Crop, size: int) -> View:
+    """Unpack a search graph's `tokens`, for a network that `gives_view`."""
+    side = size // THUMBNAIL_STRIDE_PX
+    features, planes = np.split(tokens.reshape(-1), [-3 * side**2])
+    levels = planes.reshape(3, -1) * (255 * STD_RGB[:, None]) + 255 * MEAN_RGB[:, None]
+    thumbnail = cv2.convertScaleAbs(cv2.merge(list(levels.reshape(3, side, side))))
+    return View(crop, logits, features.reshape(logits.shape[1], -1), thumbnail)
+
+
+def pixels_in(view: View, xyxy: Iterable[float], size_wh: tuple[int, int]) -> np.ndarray:
+    """Return a box of the frame as an RGB picture of this size, from a view's thumbnail."""
+    corners = (np.reshape(list(xyxy), (2, 2)) - (view.crop.left, view.crop.top)) / view.crop.size_wh
+    first, last = corners * len(view.thumbnail)
+    steps = (last - first) / size_wh
+    to_thumbnail = np.column_stack([np.diag(steps), first + steps / 2 - 0.5])
+    flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
+    return cv2.warpAffine(view.thumbnail, to_thumbnail, size_wh, flags=flags, borderMode=cv2.BORDER_REPLICATE)
+
+
+def read_answer(
+    answer: np.ndarray, crop: Crop, size: int, presence: bool, logits: np.ndarray | None, view: View | None = None
+) -> Sighting:
     """Turn a depth graph's `answer` for a crop that was resized to `size` into a sighting in the frame."""
     values = answer.astype(np.float64).reshape(-1)
     if values.shape != (6,) or not np.isfinite(values).all():
         raise DeviceError("The tracker's network did not answer with six numbers. Export it again in FP32.")
-    xyxy = values[:4] * (crop.side / size) + (crop.left, crop.top) * 2
-    return Sighting(xyxy, float(values[4]), float(values[5]) if presence else math.nan, logits)
+    xyxy = values[:4] * (crop.size_wh * 2) / size + (crop.left, crop.top) * 2
+    return Sighting(xyxy, float(values[4]), float(values[5]) if presence else math.nan, logits, view)
 
 
 def cut(pixels: np.ndarray, crop: Crop, size: int) -> np.ndarray:
     """Return the crop as a (size, size, 3) uint8 image."""
-    inside = pixels[:-1, :-1]
-    right, bottom = crop.left + crop.side, crop.top + crop.side
+    inside, (width, height) = pixels[:-1, :-1], crop.size_wh
+    right, bottom = crop.left + width, crop.top + height
     region = inside[max(crop.top, 0) : max(bottom, 0), max(crop.left, 0) : max(right, 0)]
     if not region.size:
         return np.zeros((size, size, 3), np.uint8)
-    if region.shape[:2] != (crop.side, crop.side):
+    if region.shape[:2] != (height, width):
         if crop.side > MAX_PADDED_RATIO * size:
             return (_warp if WARP_IS_EXACT else _sample)(inside, crop, size)
         above, before = max(-crop.top, 0), max(-crop.left, 0)
-        below, after = crop.side - above - region.shape[0], crop.side - before - region.shape[1]
+        below, after = height - above - region.shape[0], width - before - region.shape[1]
         region = cv2.copyMakeBorder(region, above, below, before, after, cv2.BORDER_CONSTANT, value=(0, 0, 0))
     return cv2.resize(region, (size, size))
 
@@ -62,8 +102,8 @@ def cut(pixels: np.ndarray, crop: Crop, size: int) -> np.ndarray:
 def padding_mask(crop: Crop, size: int, frame_wh: tuple[int, int]) -> np.ndarray:
     """Return (cells, cells), true where a cell's first pixel takes anything from outside the frame."""
     outside: list[np.ndarray] = []
-    for start, length in zip((crop.left, crop.top), frame_wh, strict=True):
-        places, weights = _taps(start, crop.side, size, STRIDE_PX)
+    for start, side, length in zip((crop.left, crop.top), crop.size_wh, frame_wh, strict=True):
+        places, weights = _taps(start, side, size, STRIDE_PX)
         outside.append(np.logical_or(*(((places < 0) | (places >= length - 1)) & (weights > 0))))
     return outside[1][:, None] | outside[0]
 
@@ -77,16 +117,16 @@ def _taps(start: int, side: int, size: int, step: int = 1) -> tuple[np.ndarray, 
 
 
 def _warp(inside: np.ndarray, crop: Crop, size: int) -> np.ndarray:
-    step = crop.side / size
-    to_frame = np.array([[step, 0, crop.left + step / 2 - 0.5], [0, step, crop.top + step / 2 - 0.5]])
+    across, down = (side / size for side in crop.size_wh)
+    to_frame = np.array([[across, 0, crop.left + across / 2 - 0.5], [0, down, crop.top + down / 2 - 0.5]])
     return cv2.warpAffine(inside, to_frame, (size, size), flags=cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP)
 
 
 def _sample(inside: np.ndarray, crop: Crop, size: int) -> np.ndarray:
     """Read only the four pixels behind each output pixel that touches the frame."""
     image = np.zeros((size, size, 3), np.uint8)
-    rows, row_weights, row_span = _taps_within(crop.top, crop.side, size, inside.shape[0])
-    columns, column_weights, column_span = _taps_within(crop.left, crop.side, size, inside.shape[1])
+    rows, row_weights, row_span = _taps_within(crop.top, crop.size_wh[1], size, inside.shape[0])
+    columns, column_weights, column_span = _taps_within(crop.left, crop.size_wh[0], size, inside.shape[1])
     if rows.size and columns.size:
         places = np.empty((rows.size, columns.size, 2), np.int16)
         places[..., 0], places[..., 1] = columns.reshape(-1), rows.reshape(-1, 1)

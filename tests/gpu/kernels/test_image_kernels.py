@@ -65,9 +65,10 @@ def test_crops_and_masks_are_those_of_the_host(gpu):
     crops = [Crop(-16, 124, 48), Crop(0, 0, 1), Crop(178, -1, 48), Crop(500, 500, 30), Crop(-900, -1000, 2000)]
     for side in random.integers(2, 400, 60).tolist():
         crops.append(Crop(int(random.integers(-side, 211)), int(random.integers(-side, 157)), side, (0.25, 0.5)))
+    crops += [Crop(-20, 30, 60, stretch=3.1), Crop(190, -40, 50, stretch=0.3), Crop(-700, -9, 300, stretch=4)]
     for crop in crops:
-        window = crop.left, crop.top, crop.side
-        job = job_of(gpu, CROP_JOB, *pixels, 210, 156, *window, crop.side, *window, 210, 156, *crop.extent)
+        window = crop.left, crop.top, *crop.size_wh
+        job = job_of(gpu, CROP_JOB, *pixels, 210, 156, *window, *window, 210, 156, *crop.extent)
         kernels.crop(job, *buffers)()
         tensor, mask, extent = map(gpu.read, buffers)
         levels = np.abs(tensor - twin.inputs(frame, crop)["crop"])[0].T * STD_RGB * 255

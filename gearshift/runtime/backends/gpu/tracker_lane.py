@@ -1,9 +1,11 @@
 """A tracker's lane on the GPU."""
 
+import math
+
 import numpy as np
 
 from gearshift.runtime.backends.base import Crop, Sighting
-from gearshift.runtime.backends.crop import MAX_PADDED_RATIO, STRIDE_PX, cut, read_answer
+from gearshift.runtime.backends.crop import MAX_PADDED_RATIO, STRIDE_PX, cut, gives_view, read_answer, read_view
 from gearshift.runtime.backends.gpu.cuda import Buffer, Step, blocks_for
 from gearshift.runtime.backends.gpu.engine_set import Engine
 from gearshift.runtime.backends.gpu.feed import MAX_UPLOAD_RATIO, await_producer
@@ -13,6 +15,9 @@ from gearshift.runtime.backends.gpu.routine import Routine
 from gearshift.runtime.bundle.manifest import Manifest, Tier
 from gearshift.runtime.images.frames import Frame
 from gearshift.runtime.support.stopwatch import Stopwatch
+
+_Search = tuple[Routine, dict[str, np.ndarray]]
+"""A way to run a tier, and where it leaves whichever of `logits` and `tokens` it downloads."""
 
 
 class GpuTrackerLane(GpuLane):
@@ -29,7 +34,7 @@ class GpuTrackerLane(GpuLane):
         if settings.second_template:
             self._encodings[True] = self._encoding(encoder, names[1:])
         self._answer = self._gpu.pinned((6,))
-        self._searches: dict[tuple[str, bool], tuple[Routine, np.ndarray | None]] = {}
+        self._searches: dict[tuple[str, bool], _Search] = {}
         for tier in manifest.tiers:
             self._add_search(tier, logits=False)
 
@@ -44,12 +49,15 @@ class GpuTrackerLane(GpuLane):
     def search(self, tier: Tier, frame: Frame, crop: Crop, *, logits: bool = False) -> Sighting:
         """Look for the target in a crop."""
         await_producer(self._gpu, frame)
+        size = tier.input_hw[0]
         with self._gpu:
-            self._write_job(frame, crop, tier.input_hw[0])
-            routine, heatmaps = self._searches.get((tier.name, logits)) or self._add_search(tier, logits)
+            self._write_job(frame, crop, size)
+            routine, pinned = self._searches.get((tier.name, logits)) or self._add_search(tier, logits)
             routine.run(self._stopwatch)
-            heatmaps = None if heatmaps is None else heatmaps.copy()
-            sighting = read_answer(self._answer, crop, tier.input_hw[0], self._settings.presence, heatmaps)
+            fetched = {name: array.copy() for name, array in pinned.items()}
+            view = read_view(fetched["tokens"], fetched["logits"], crop, size) if "tokens" in fetched else None
+            heatmaps = fetched["logits"] if logits else None
+            sighting = read_answer(self._answer, crop, size, self._settings.presence, heatmaps, view)
         self._stopwatch.lap("decode")
         return sighting
 
@@ -63,21 +71,22 @@ class GpuTrackerLane(GpuLane):
     def _write_job(self, frame: Frame, crop: Crop, size: int) -> None:
         feed = self._open.feed
         width, height = frame.size_wh[0] - 1, frame.size_wh[1] - 1  # the last row and column count as outside
+        across, down = crop.size_wh
         source: tuple[int, ...]
         if frame.on_device:
-            source = *feed.locate(frame), width, height, crop.left, crop.top, crop.side, crop.side
+            source = *feed.locate(frame), width, height, crop.left, crop.top, across, down
         else:
             left, top = max(crop.left, 0), max(crop.top, 0)
-            right, bottom = min(max(crop.left + crop.side, 0), width), min(max(crop.top + crop.side, 0), height)
+            right, bottom = min(max(crop.left + across, 0), width), min(max(crop.top + down, 0), height)
             region = frame.pixels[top:bottom, left:right]
             rows, columns = region.shape[:2]
             # The host samples a wider crop in a way of its own, which the kernel would match only to a grey level.
             if rows * columns <= MAX_UPLOAD_RATIO * size * size and crop.side <= MAX_PADDED_RATIO * size:
-                window = crop.left - left, crop.top - top, crop.side, crop.side
+                window = crop.left - left, crop.top - top, across, down
                 source = *feed.upload(region, frame.rgb), columns, rows, *window
             else:
                 source = *feed.upload(cut(frame.pixels, crop, size), frame.rgb), *whole((size, size))
-        CROP_JOB.pack_into(self._job.data, 0, *source, crop.left, crop.top, crop.side, width, height, *crop.extent)
+        CROP_JOB.pack_into(self._job.data, 0, *source, crop.left, crop.top, across, down, width, height, *crop.extent)
 
     def _cropping(self, encoder: Engine, size: int) -> list[Step]:
         """Return the steps that fill whichever of a crop, its mask and its extent a graph takes."""
@@ -94,21 +103,23 @@ class GpuTrackerLane(GpuLane):
         stages = {"prepare": self._cropping(encoder, self._settings.template_size), "engine": [encoder.enqueue, *keep]}
         return Routine(self._gpu, encoder.name, stages)
 
-    def _add_search(self, tier: Tier, logits: bool) -> tuple[Routine, np.ndarray | None]:
+    def _add_search(self, tier: Tier, logits: bool) -> _Search:
         """Capture a way to run a tier. Only studies ask for logits, so that waits for its first use."""
         gpu = self._gpu
         backbone, depth = (self._open.engine_set.engines[name] for name in tier.stages)
         tokens: dict[str, Buffer] = {**self._templates, "search": backbone.tensor("tokens")}
         lend = [gpu.copying(depth.tensor(name, buffer.shape), buffer) for name, buffer in tokens.items()]
+        template, search = (math.prod(tokens[name].shape) for name in ("template", "search"))
+        wanted = {"tokens": tokens["search"]} if gives_view(self._settings, template, search, tier.input_hw[0]) else {}
+        if wanted or logits:
+            wanted["logits"] = depth.tensor("logits")
+        pinned = {name: gpu.pinned(buffer.shape) for name, buffer in wanted.items()}
         fetch = [gpu.copying(self._answer, depth.tensor("answer", (6,)))]
-        heatmaps = None
-        if logits:
-            heatmaps = gpu.pinned(depth.tensor("logits").shape)
-            fetch.append(gpu.copying(heatmaps, depth.tensor("logits")))
+        fetch += [gpu.copying(pinned[name], buffer) for name, buffer in wanted.items()]
         stages = {
             "prepare": self._cropping(backbone, tier.input_hw[0]),
             "engine": [backbone.enqueue, *lend, depth.enqueue],
             "decode": fetch,
         }
-        self._searches[tier.name, logits] = Routine(gpu, tier.name, stages), heatmaps
+        self._searches[tier.name, logits] = Routine(gpu, tier.name, stages), pinned
         return self._searches[tier.name, logits]

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from gearshift.runtime.backends.base import Crop, Sighting
-from gearshift.runtime.backends.crop import Cropper, read_answer
+from gearshift.runtime.backends.crop import Cropper, gives_view, read_answer, read_view
 from gearshift.runtime.backends.host.lane import HostLane, require_on_host
 from gearshift.runtime.backends.host.onnx_graphs import OnnxGraph
 from gearshift.runtime.bundle.manifest import Manifest, Tier
@@ -38,11 +38,13 @@ class HostTrackerLane(HostLane):
 
     def search(self, tier: Tier, frame: Frame, crop: Crop, *, logits: bool = False) -> Sighting:
         """Look for the target in a crop."""
-        backbone, depth = tier.stages
-        inputs = {**self._templates, "search": self._encode(backbone, frame, crop)}
-        answer, heatmaps = self._graph(depth).run(["answer", "logits"], inputs)
+        (backbone, depth), size, settings = tier.stages, tier.input_hw[0], self._settings
+        tokens = self._encode(backbone, frame, crop)
+        answer, heatmaps = self._graph(depth).run(["answer", "logits"], {**self._templates, "search": tokens})
         self._stopwatch.lap("engine")
-        sighting = read_answer(answer, crop, tier.input_hw[0], self._settings.presence, heatmaps if logits else None)
+        with_view = gives_view(settings, self._templates["template"].size, tokens.size, size)
+        view = read_view(tokens, heatmaps, crop, size) if with_view else None
+        sighting = read_answer(answer, crop, size, settings.presence, heatmaps if logits else None, view)
         self._stopwatch.lap("decode")
         return sighting
 

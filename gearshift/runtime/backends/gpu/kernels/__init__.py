@@ -23,7 +23,7 @@ COMPILER_OPTIONS = ("--std=c++17",)
 # The structs of the same names in images.cu. Each starts with a Source.
 GREY_JOB = struct.Struct("=4q6i")
 LETTERBOX_JOB = struct.Struct("=4q6i 4i 4f")
-CROP_JOB = struct.Struct("=4q6i 5i 2f 4x")
+CROP_JOB = struct.Struct("=4q6i 6i 2f")
 JOB_BYTES = max(LETTERBOX_JOB.size, CROP_JOB.size)
 
 THREADS = 256

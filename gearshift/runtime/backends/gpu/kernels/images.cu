@@ -16,7 +16,7 @@ struct LetterboxJob {
 
 struct CropJob {
     Source source;
-    int left, top, side, inside_width, inside_height;  // in the frame, of which the source may be only a part
+    int left, top, width, height, inside_width, inside_height;  // in the frame, of which the source may be only a part
     float extent[2];
 };
 
@@ -132,8 +132,8 @@ extern "C" __global__ void cut_crop(const CropJob* job, float* crop, float* mask
     if (x % MASK_STRIDE == 0 && y % MASK_STRIDE == 0) {
         const int cells = (size + MASK_STRIDE - 1) / MASK_STRIDE;
         mask[y / MASK_STRIDE * cells + x / MASK_STRIDE] =
-            takes_padding(tap_for(x, size, job->left, job->side), job->inside_width) ||
-            takes_padding(tap_for(y, size, job->top, job->side), job->inside_height);
+            takes_padding(tap_for(x, size, job->left, job->width), job->inside_width) ||
+            takes_padding(tap_for(y, size, job->top, job->height), job->inside_height);
     }
     if (pixel == 0) extent[0] = job->extent[0], extent[1] = job->extent[1];
 }
