@@ -3,11 +3,13 @@
 import ast
 import runpy
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
 
+from gearshift import Tracker
 from gearshift.footage.output import writing_video
 from tests.doubles.tiny_bundles import GREEN, RED, detector_bundle, scene, tracker_bundle
 
@@ -55,6 +57,21 @@ def test_follow(run):
     assert "stop (lost" in lines[-1]
 
 
+def test_follow_takes_a_class_in_place_of_a_box(run):
+    lines = run("follow.py red.avi --bundle detector --classes red")
+    steering = [float(line.split()[3]) for line in lines[: SHOWN_FRAMES - 1]]
+    assert steering == sorted(steering) and steering[-1] > steering[0] + 0.2 and "stop" in lines[-1]
+    with pytest.raises(SystemExit, match="No green was seen"):
+        run("follow.py red.avi --bundle detector --classes green")
+
+
+@pytest.mark.parametrize("doubt", [{"state": "uncertain"}, {"health": "stale"}, {"health": "frozen"}])
+def test_follow_stops_on_any_doubt(run, monkeypatch, doubt):
+    update = Tracker.update
+    monkeypatch.setattr(Tracker, "update", lambda *given: replace(update(*given), **doubt))
+    assert {line.split()[2] for line in run("follow.py red.avi 90 20 40 32 --bundle tracker")} == {"stop"}
+
+
 def test_detect_then_track(run):
     found = [
         ast.literal_eval(line.split(": ")[1])
@@ -71,5 +88,7 @@ def test_many_cameras(run):
 
 
 def test_count_crossings(run):
-    pytest.importorskip("supervision")
     assert run("count_crossings.py red.avi detector") == ["to the right: 1, to the left: 0"]
+    assert run("count_crossings.py red.avi detector --classes green") == ["to the right: 0, to the left: 0"]
+    lines = run("count_crossings.py red.avi detector --line 60 192 60 0 --line 160 100 160 192")
+    assert lines == ["to the right: 0, to the left: 1", "to the right: 0, to the left: 0"]

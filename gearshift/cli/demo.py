@@ -17,17 +17,17 @@ def command(
     device: Annotated[str, typer.Option(help="cpu, or a GPU for which `gearshift build` has made engines.")] = "cpu",
     threads: options.ThreadsOption = None,
 ) -> None:
-    """Watch the tracker change gear through a rendered clip, and see what that saves."""
-    from gearshift.footage.demo import run_demo
+    """Follow a car through a rendered clip, and see what skipping saves and what realtime gains."""
+    from gearshift.evaluation.demo import AUTO, FULL_DEPTH, REALTIME, SLOW_S, WAITING, run_demo
     from gearshift.runtime.engines import Engines
 
     with Engines(None, device, threads) as engines, progress_bar() as progress:
-        say(f"A car cruises, races and passes under a bridge. Following it on {engines.backend.description}.")
+        say(f"A car passes a look-alike and goes under a bridge. Following it on {engines.backend.description}.")
         runs = run_demo(engines, video, progress)
-    auto, full = runs["auto"], runs["strongest"]
+    auto, full = runs[AUTO], runs[FULL_DEPTH]
     rows = [
         (name, streaming.shares(run.tiers), f"{100 * run.mean_iou:.1f}", f"{run.mean_ms:.2f}")
-        for name, run in (("auto", auto), ("full depth", full))
+        for name, run in ((AUTO, auto), (FULL_DEPTH, full))
     ]
     print_table(("Policy", "Frames answered by", "Mean IoU", "ms a frame"), rows, text_columns=2)
     saving = 1 - auto.mean_ms / full.mean_ms
@@ -38,6 +38,14 @@ def command(
     if auto.lost_s:
         found = "found" if auto.times_found else "never found"
         say(f"It reported the car lost for {auto.lost_s:.1f} s, and {found} it again.")
+    if auto.astray_s:
+        say(f"For {auto.astray_s:.1f} s it was sure of something else.")
+    else:
+        say("It never took the look-alike, or anything else, for the car.")
+    say(
+        f"\nWith the full depth made to take {1000 * SLOW_S:.0f} ms, a loop that waits for it has a mean IoU of "
+        f"{100 * runs[WAITING].mean_iou:.1f}, and {REALTIME} has {100 * runs[REALTIME].mean_iou:.1f}."
+    )
     say(f"Wrote {video}")
     say("\nNow try your own video or webcam, and drag a box around the target:")
     say("  gearshift track your-video.mp4 --show")

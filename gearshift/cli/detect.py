@@ -23,6 +23,9 @@ def command(
     conf: options.ConfOption = None,
     iou: options.IouOption = 0.7,
     max_det: options.MaxDetOption = 300,
+    region: options.RegionOption = None,
+    raw: Annotated[bool, typer.Option("--raw", help="Where a network ran, give exactly its boxes.")] = False,
+    realtime: streaming.RealtimeOption = None,
     budget_ms: streaming.BudgetOption = None,
     max_age_s: streaming.MaxAgeOption = None,
     max_strongest_age_s: streaming.MaxStrongestAgeOption = None,
@@ -36,26 +39,37 @@ def command(
     patience_s: streaming.PatienceOption = None,
 ) -> None:
     """Find objects in each frame, on the tier that the policy picks for it."""
+    from gearshift.footage import Source
     from gearshift.footage.output import detect_source
     from gearshift.runtime.detector import Detector
+    from gearshift.runtime.engines import as_bundle
 
-    detector = Detector(
-        bundle,
-        policy,
-        device,
-        conf=conf,
-        iou=iou,
-        classes=options.parse_classes(classes),
-        max_det=max_det,
-        # Scores cost time, and plain rows have no place for them.
-        scores=bool(video or show or (out and out.suffix.lower() == ".jsonl")),
-        threads=threads,
-        spin=spin,
-        **streaming.given(budget_ms=budget_ms, max_age_s=max_age_s, max_strongest_age_s=max_strongest_age_s),
-    )
+    # What can be refused is refused before a camera is waited for.
+    wanted, xywh, opened = options.parse_classes(classes), options.parse_region(region), as_bundle(bundle)
+    opened.require_task("detect")
+
+    def detector_for(footage: Source) -> Detector:
+        return Detector(
+            opened,
+            policy,
+            device,
+            conf=conf,
+            iou=iou,
+            classes=wanted,
+            max_det=max_det,
+            region=xywh,
+            raw=raw,
+            realtime=footage.live if realtime is None else realtime,
+            # Scores cost time, and plain rows have no place for them.
+            scores=bool(video or show or (out and out.suffix.lower() == ".jsonl")),
+            threads=threads,
+            spin=spin,
+            **streaming.given(budget_ms=budget_ms, max_age_s=max_age_s, max_strongest_age_s=max_strongest_age_s),
+        )
+
     timing = streaming.given(start_s=start, frames=frames, fps=fps, patience_s=patience_s)
-    with detector, streaming.stopping_cleanly(), progress_bar() as progress:
+    with streaming.stopping_cleanly(), progress_bar() as progress:
         summary = detect_source(
-            detector, source, out=out, video=video, show=show, topic=topic, progress=progress, **timing
+            detector_for, source, out=out, video=video, show=show, topic=topic, progress=progress, **timing
         )
     streaming.finish(summary, f"Detections a frame: {summary.detections / summary.overall.frames:.1f}.", show)

@@ -21,6 +21,15 @@ VideoOption = Annotated[
     Path | None, typer.Option("--video", help="Write an annotated video: .mp4, .mov, .mkv, .avi or .webm.")
 ]
 ShowOption = Annotated[bool, typer.Option("--show", help="Watch in a window. Space pauses and Q quits.")]
+RealtimeOption = Annotated[
+    bool | None,
+    typer.Option(
+        "--realtime/--no-realtime",
+        help="Answer every frame at once, with the network in the background. Default: on for a camera or stream, and "
+        "off for a file, which it plays at its own pace.",
+        show_default=False,
+    ),
+]
 PatienceOption = Annotated[
     float | None, typer.Option("--patience-s", help="How long to wait for a silent camera: 60 unless set, or inf.")
 ]
@@ -78,6 +87,8 @@ def finish(summary: "RunSummary", found: str, watched: bool) -> None:
     print_table(("Tier", "Frames", "Share of frames", "ms a frame", "Share of time"), rows)
     ending = "Stopped after" if summary.stopped else "Ran"
     say(f"{ending} {overall.frames} frames on {summary.device}, with {summary.switches} changes of tier. {found}")
+    if summary.realtime:
+        say("The networks ran in the background, so these times are each frame's wait, and leave them out.")
     if summary.health["ok"] < overall.frames:
         say(f"Health: {shares(summary.health)}.")
     if summary.over_budget:

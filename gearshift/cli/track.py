@@ -14,7 +14,10 @@ def command(
     source: options.SourceArgument,
     box: options.BoxOption = None,
     bundle: Annotated[
-        Path | None, typer.Option("--bundle", help="A tracker's bundle. Without one, the starter model runs.")
+        Path | None,
+        typer.Option(
+            "--bundle", help="A tracker's bundle, or a detector's, to follow one of its objects. Default: the starter."
+        ),
     ] = None,
     policy: Annotated[str, typer.Option(help=f"{names_for('track')}.")] = "auto",
     out: Annotated[
@@ -23,6 +26,9 @@ def command(
     video: streaming.VideoOption = None,
     show: streaming.ShowOption = False,
     reacquire: Annotated[bool, typer.Option(help="Search for a lost target, and take it up again.")] = True,
+    classes: options.ClassesOption = None,
+    conf: options.ConfOption = None,
+    realtime: streaming.RealtimeOption = None,
     budget_ms: streaming.BudgetOption = None,
     max_age_s: streaming.MaxAgeOption = None,
     max_strongest_age_s: streaming.MaxStrongestAgeOption = None,
@@ -36,15 +42,31 @@ def command(
     patience_s: streaming.PatienceOption = None,
 ) -> None:
     """Follow one target. Give its --box, or draw it with the mouse under --show."""
+    from gearshift.footage import Source
     from gearshift.footage.output import track_source
+    from gearshift.runtime.engines import as_bundle
     from gearshift.runtime.tracker import Tracker
 
-    xywh = options.parse_box(box)
-    limits = streaming.given(budget_ms=budget_ms, max_age_s=max_age_s, max_strongest_age_s=max_strongest_age_s)
-    tracker = Tracker(bundle, policy, device, reacquire=reacquire, threads=threads, spin=spin, **limits)
+    # What can be refused is refused before a camera is waited for.
+    wanted, xywh, opened = options.parse_classes(classes), options.parse_box(box), as_bundle(bundle)
+
+    def tracker_for(footage: Source) -> Tracker:
+        return Tracker(
+            opened,
+            policy,
+            device,
+            classes=wanted,
+            conf=conf,
+            reacquire=reacquire,
+            realtime=footage.live if realtime is None else realtime,
+            threads=threads,
+            spin=spin,
+            **streaming.given(budget_ms=budget_ms, max_age_s=max_age_s, max_strongest_age_s=max_strongest_age_s),
+        )
+
     timing = streaming.given(start_s=start, frames=frames, fps=fps, patience_s=patience_s)
-    with tracker, streaming.stopping_cleanly(), progress_bar() as progress:
+    with streaming.stopping_cleanly(), progress_bar() as progress:
         summary = track_source(
-            tracker, source, xywh, out=out, video=video, show=show, topic=topic, progress=progress, **timing
+            tracker_for, source, xywh, out=out, video=video, show=show, topic=topic, progress=progress, **timing
         )
     streaming.finish(summary, f"State: {streaming.shares(summary.states)}.", show)

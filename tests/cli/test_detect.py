@@ -4,13 +4,17 @@ import json
 import signal
 import subprocess
 import sys
+import time
 
 import numpy as np
 import pytest
+from typer.testing import CliRunner
 
 from gearshift import Detector
+from gearshift.cli.main import make_app
 from gearshift.cli.options import parse_classes
 from gearshift.footage import find_clips
+from tests.doubles.street import street, strollers, write_street
 from tests.doubles.tiny_bundles import detector_bundle
 from tests.footage.camera import Camera
 from tests.footage.making import write_bag, write_video
@@ -74,3 +78,52 @@ def test_a_stream_is_followed_across_a_dropout_until_the_command_is_stopped(tmp_
 )
 def test_classes_may_be_repeated_or_listed(typed, meant):
     assert parse_classes(typed) == meant
+
+
+@pytest.fixture
+def rows_of(tmp_path, monkeypatch):
+    """Run in this process, on a clip of the street unless told otherwise, and return what is printed and written."""
+    monkeypatch.setattr("gearshift.cli.main.show_logs", lambda: None)
+    bundle, clip = detector_bundle(tmp_path / "bundle").path, write_street(tmp_path / "s.avi", map(street, range(9)))
+
+    def run(options, source=clip, command="detect"):
+        line = f"{command} {source} --bundle {bundle} --device cpu --threads 1 -o {tmp_path}/o.jsonl {options}"
+        printed = CliRunner().invoke(make_app(), line, catch_exceptions=False).stdout
+        return printed, [json.loads(row) for row in (tmp_path / "o.jsonl").read_text().splitlines()]
+
+    return run
+
+
+def test_a_region_gives_only_its_objects_in_the_frames_pixels(rows_of):
+    _, rows = rows_of("--policy strongest --raw --region 160,90,160,96")
+    np.testing.assert_allclose([row["xyxy"] for row in rows], [strollers(index)[1:] for index in range(9)], atol=3)
+
+
+def test_raw_gives_the_networks_own_boxes(rows_of, tmp_path):
+    with Detector(tmp_path / "bundle", "strongest", "cpu", threads=1, raw=True) as detector:
+        alone = detector.update(street(8)).xyxy
+    np.testing.assert_allclose(
+        sorted(rows_of("--policy strongest --raw")[1][8]["xyxy"]), sorted(alone.tolist()), atol=1e-4
+    )
+
+
+@pytest.mark.parametrize(
+    ("live", "option", "realtime"), [(True, "", True), (True, "--no-realtime", False), (False, "", False)]
+)
+def test_realtime_is_for_cameras_unless_said(rows_of, monkeypatch, live, option, realtime):
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    with Camera() as camera:
+        printed, rows = rows_of(f"--policy strongest --frames 4 {option}", *[camera.url] * live)
+    assert ("in the background" in printed) == realtime == (rows[1]["tier"] == "coast")
+
+
+def test_realtime_plays_a_file_at_its_own_pace_and_answers_every_frame(rows_of):
+    started_s = time.monotonic()
+    printed, rows = rows_of("--policy strongest --realtime --fps 10")
+    assert time.monotonic() - started_s > 0.8 and "in the background" in printed and len(rows) == 9
+
+
+def test_track_follows_by_detection_with_a_detectors_bundle(rows_of):
+    _, rows = rows_of("--box 205,96,60,76 --classes green", command="track")
+    np.testing.assert_allclose([row["xyxy"] for row in rows], [strollers(index)[1] for index in range(9)], atol=4)
+    assert {row["state"] for row in rows} == {"tracking"}

@@ -11,7 +11,7 @@ from gearshift.runtime.results import Detections, Tracking
 class Scripted:
     """Runs `big` for 8 ms on every third frame and coasts for 1 ms between. Raises `error` on call `failing_at`."""
 
-    device, tiers = "cpu", ("small", "big")
+    device, tiers, realtime = "cpu", ("small", "big"), False
 
     def __init__(self, failing_at=None, error=KeyboardInterrupt):
         self.times, self._failing_at, self._error = [], failing_at, error

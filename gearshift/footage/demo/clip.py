@@ -1,4 +1,4 @@
-"""The demo's clip: a drone follows a red car that cruises, speeds up and swerves, and passes under a bridge."""
+"""The demo's clip: a drone follows a red car that meets a look-alike, races, and passes under a bridge."""
 
 import math
 from collections.abc import Iterator
@@ -12,13 +12,14 @@ from gearshift.footage.demo import scenery
 FPS = 30
 FRAME_COUNT = 12 * FPS
 FRAME_WH = (960, 540)
+RED = (45, 50, 225)
 LANE_PX = 30
 
 _TIMES_S = np.arange(FRAME_COUNT) / FPS
 _HURRY = np.interp(_TIMES_S, (3.0, 3.6, 5.0, 5.6), (0, 1, 1, 0))
 _CAR_X = 330 + np.cumsum(150 + 400 * _HURRY) / FPS
-# Each other car's paint, starting x and pixels a second. They come the other way.
-_ONCOMING = [((200, 130, 50), 1050, -130), ((225, 228, 230), 1900, -150), ((60, 195, 235), 3700, -110)]
+# Each other car's paint, starting x and pixels a second. They come the other way, and the first lacks only the stripes.
+_ONCOMING = [(RED, 950, -130), ((225, 228, 230), 1900, -150), ((60, 195, 235), 3700, -110)]
 
 
 @dataclass(frozen=True)
@@ -35,7 +36,7 @@ def demo_frames() -> Iterator[DemoFrame]:
     """Yield the clip's frames, the same every time."""
     world, bridge = scenery.landscape(), scenery.bridge()
     world[:, scenery.BRIDGE_X[1] : scenery.BRIDGE_X[1] + 14] //= 2  # the bridge's shadow
-    target = scenery.car((45, 50, 225), striped=True)
+    target = scenery.car(RED, striped=True)
     others = [(scenery.car(paint), start_x, speed) for paint, start_x, speed in _ONCOMING]
     for time_s, hurry, car_x in zip(_TIMES_S.tolist(), _HURRY, _CAR_X, strict=True):
         # The drone keeps its own pace, and is thrown about while the car races.

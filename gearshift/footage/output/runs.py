@@ -2,11 +2,13 @@
 
 import logging
 import math
+import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import TypeVar
 
 from gearshift.footage.output.destinations import Destinations, Sinks
 from gearshift.footage.output.window import Viewer
@@ -26,6 +28,7 @@ INIT = "init"
 """Stands for the tier on a tracker's first frame, where none runs, so that no tier looks quicker for it."""
 
 Answers = Iterator[tuple[TimedFrame, Detections | Tracking]]
+Model = TypeVar("Model", Detector, Tracker)
 
 
 @dataclass
@@ -48,6 +51,7 @@ class RunSummary:
     device: str
     live: bool
     tiers: dict[str, TierUse]  # coast, then the networks from the weakest to the strongest, then a tracker's INIT
+    realtime: bool = False
     switches: int = 0
     detections: int = 0
     states: Counter[str] = field(default_factory=Counter)  # a tracker's frames in each
@@ -65,7 +69,7 @@ class RunSummary:
 
 
 def detect_source(
-    detector: Detector,
+    detector: Detector | Callable[[Source], Detector],
     source: SourceSpec,
     *,
     out: str | Path | None = None,
@@ -80,13 +84,16 @@ def detect_source(
 ) -> RunSummary:
     """Detect in every frame. `out` gets MOTChallenge rows, or every field if it ends in .jsonl.
 
+    In place of a detector, a function may make one that suits the open source, and it is closed at the end. A file is
+    played at its own pace to a `realtime` detector.
+
     Ctrl-C ends the run and keeps what it has written; the summary then says `stopped`, and where that is `written`.
     """
 
-    def answers(opened: Source, window: Viewer | None) -> Answers:
-        detector.reset()
+    def answers(model: Detector, opened: Source, window: Viewer | None) -> Answers:
+        model.reset()
         for frame in opened:
-            yield frame, detector.update(frame.pixels, frame.timestamp_s)
+            yield frame, model.update(frame.pixels, frame.timestamp_s)
 
     where = Destinations.checked(source, out, video, show)
     with open_source(source, topic=topic, fps=fps, start_s=start_s, frames=frames, patience_s=patience_s) as opened:
@@ -94,7 +101,7 @@ def detect_source(
 
 
 def track_source(
-    tracker: Tracker,
+    tracker: Tracker | Callable[[Source], Tracker],
     source: SourceSpec,
     box: Sequence[float] | None = None,
     *,
@@ -110,21 +117,21 @@ def track_source(
 ) -> RunSummary:
     """Follow the target that `box` (x, y, w, h) marks in the first frame; with `show`, it may be drawn instead.
 
-    `out` gets OTB rows, or every field if it ends in .jsonl. Ctrl-C acts as in `detect_source`.
+    `out` gets OTB rows, or every field if it ends in .jsonl. The rest is as in `detect_source`.
     """
     if box is None and not show:
         raise UsageError("Say what to follow: give --box X,Y,W,H, or --show to draw the box with the mouse.")
 
-    def answers(opened: Source, window: Viewer | None) -> Answers:
+    def answers(model: Tracker, opened: Source, window: Viewer | None) -> Answers:
         rest = iter(opened)
         first, xywh = next(rest), box
         if xywh is None:
             assert window is not None
             first, xywh = window.ask_for_box(first, rest if opened.live else None)
             log.info("Following --box %g,%g,%g,%g", *xywh)
-        yield first, replace(tracker.init(first.pixels, xywh, first.timestamp_s), tier=INIT)
+        yield first, replace(model.init(first.pixels, xywh, first.timestamp_s), tier=INIT)
         for frame in rest:
-            yield frame, tracker.update(frame.pixels, frame.timestamp_s)
+            yield frame, model.update(frame.pixels, frame.timestamp_s)
 
     where = Destinations.checked(source, out, video, show)
     with open_source(source, topic=topic, fps=fps, start_s=start_s, frames=frames, patience_s=patience_s) as opened:
@@ -132,17 +139,23 @@ def track_source(
 
 
 def _run(
-    model: Detector | Tracker,
+    given: Model | Callable[[Source], Model],
     source: Source,
-    answers: Callable[[Source, Viewer | None], Answers],
+    answers: Callable[[Model, Source, Viewer | None], Answers],
     where: Destinations,
     label: str,
     progress: Progress,
 ) -> RunSummary:
-    summary = RunSummary(model.device, source.live, {tier: TierUse() for tier in (COAST, *model.tiers)})
     with ExitStack() as stack:
+        model = stack.enter_context(given(source)) if callable(given) else given
+        uses = {tier: TierUse() for tier in (COAST, *model.tiers)}
+        summary = RunSummary(model.device, source.live, uses, realtime=model.realtime)
         sinks = Sinks(stack, where, source, model.tiers)
-        ending = _ending_of(lambda: _play(answers(source, sinks.window), source, sinks, summary, label, progress))
+        answered = answers(model, source, sinks.window)
+        if model.realtime and not source.live:
+            answered = _at_a_cameras_pace(answered, source.fps)
+        dropped_while_loading = source.dropped
+        ending = _ending_of(lambda: _play(answered, source, sinks, summary, label, progress))
         if ending and not summary.overall.frames:
             raise ending
         failure = next((each for each in (ending, _ending_of(sinks.close)) if isinstance(each, GearshiftError)), None)
@@ -153,8 +166,18 @@ def _run(
         kept = f" The results for the first {summary.overall.frames} frames are kept in "
         kept += f"{' and '.join(map(str, summary.written))}."
         raise type(failure)(f"{failure}{kept if summary.written else ''}") from failure
-    summary.dropped = source.dropped
+    summary.dropped = source.dropped - dropped_while_loading
     return summary
+
+
+def _at_a_cameras_pace(answers: Answers, fps: float) -> Answers:
+    """Hold a file back, which would otherwise be over before a network in the background had answered."""
+    due_s = 0.0
+    for answer in answers:
+        yield answer
+        now_s = time.monotonic()
+        due_s = max(due_s + 1 / fps, now_s)
+        time.sleep(due_s - now_s)
 
 
 def _ending_of(work: Callable[[], None]) -> BaseException | None:
