@@ -79,7 +79,8 @@ def run_demo(engines: Engines, video: str | Path, progress: Progress = silent) -
     to_answer, to_draw = tee(demo_frames())
     first, painter = next(to_draw), Painter(engines.bundle.manifest.tier_names)
     frames = (TimedFrame(frame.pixels, frame.timestamp_s, index) for index, frame in enumerate(to_answer))
-    truth, replies = [first.xywh], defaultdict(list)
+    truth = [first.xywh]
+    replies: dict[str, list[Reply]] = defaultdict(list)
     with writing_video(Path(video), FPS) as append:
         for turn in run_in_turns(runners, frames, xywh_to_xyxy(first.xywh), random=np.random.default_rng(0)):
             for name, each in turn.items():

@@ -28,9 +28,10 @@ class _Values:
     """Compares a dataclass by its values, arrays included. NaN equals NaN, since it stands for "not measured"."""
 
     def __eq__(self: Any, other: object) -> bool:
-        if other.__class__ is not self.__class__:
+        names = [each.name for each in fields(self) if each.compare]
+        if type(other) is not type(self):
             return NotImplemented
-        return all(_same(getattr(self, each.name), getattr(other, each.name)) for each in fields(self) if each.compare)
+        return all(_same(getattr(self, name), getattr(other, name)) for name in names)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -56,12 +57,7 @@ class FrameReport(_Values):
         if checked.on_device:
             raise UsageError("plot draws on the host. Give it a NumPy copy of the frame, such as frame.get().")
         pen = Pen(cv2.cvtColor(checked.pixels, cv2.COLOR_RGB2BGR) if checked.rgb else checked.pixels.copy())
-        pen.draw(
-            [
-                Marking(each.xyxy, each.label * labels, each.colour, each.trail if trails else ())
-                for each in self.marks()
-            ]
-        )
+        pen.draw([replace(one, label=one.label * labels, trail=one.trail if trails else ()) for one in self.marks()])
         return cv2.cvtColor(pen.pixels, cv2.COLOR_BGR2RGB) if checked.rgb else pen.pixels
 
     def marks(self) -> list[Marking]:

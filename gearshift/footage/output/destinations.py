@@ -74,8 +74,9 @@ class Sinks:
         self._rows = RowWriter(self._partials[where.rows], where.rows) if where.rows else None
         self._video = VideoEncoder(self._partials[where.video], where.video, source.fps) if where.video else None
         self._writers = stack.enter_context(ExitStack())
-        for writer in filter(None, (self._rows, self._video)):
-            self._writers.callback(writer.close)
+        for writer in (self._rows, self._video):
+            if writer:
+                self._writers.callback(writer.close)
         self._video_s = math.inf  # the source's time up to which the video is written
         self.window = stack.enter_context(closing(Viewer())) if where.show else None
 

@@ -147,7 +147,7 @@ def _run(
     progress: Progress,
 ) -> RunSummary:
     with ExitStack() as stack:
-        model = stack.enter_context(given(source)) if callable(given) else given
+        model: Model = stack.enter_context(given(source)) if callable(given) else given
         uses = {tier: TierUse() for tier in (COAST, *model.tiers)}
         summary = RunSummary(model.device, source.live, uses, realtime=model.realtime)
         sinks = Sinks(stack, where, source, model.tiers)

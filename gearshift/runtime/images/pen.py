@@ -59,9 +59,9 @@ class Pen:
 
     def tag(self, text: str, top_left: tuple[int, int], colour: Colour, size: float = 1, ink: Colour = DARK) -> int:
         """Write on a coloured ground, moved into the picture if need be. Return where that ends on the right."""
-        letters: np.ndarray = lettering(text, round(self.line_px * size))
+        letters = lettering(text, round(self.line_px * size))
         margin = len(letters) // 4
-        letters = cv2.copyMakeBorder(letters, 0, 0, margin, margin, cv2.BORDER_CONSTANT)
+        letters = np.pad(letters, ((0, 0), (margin, margin)))
         x, y = np.maximum(np.minimum(top_left, np.subtract(self.pixels.shape[1::-1], letters.shape[::-1])), 0).tolist()
         patch = self.pixels[y : y + letters.shape[0], x : x + letters.shape[1]]
         shades = np.linspace(colour, ink, 256).astype(np.uint8)
