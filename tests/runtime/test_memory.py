@@ -201,3 +201,9 @@ def test_a_second_box_around_one_thing_starts_no_track_but_another_thing_that_cl
     stage.show(Actor(100))
     assert {len(stage.show(Actor(100), Actor(100, confidence=0.6, size_wh=(40, 62)))) for _ in range(20)} == {1}
     assert len(stage.show(Actor(100), Actor(114, BLUE, 0.6))) == 2
+
+
+def test_a_stamp_that_nobody_set_is_no_restart():
+    stage, epoch_s = Stage(), 1.7e9
+    times_s = [epoch_s, epoch_s + 0.04, 0.0, epoch_s + 0.12]
+    assert [identities(stage.loop.update(stage.draw(PAIR), time_s)) for time_s in times_s] == [[1, 2]] * 4

@@ -13,6 +13,8 @@ GREY_LONG_SIDE = 480
 MIN_BOX_SIDE = 4.0
 """In grey pixels. Flow cannot follow a smaller box."""
 MIN_GOOD_POINTS = 4
+MIN_AGREEING_POINTS = 6
+"""In a blurred pan, any few points fit some wild turn and zoom."""
 LOST_DRIFT = 0.1
 """The drift that a box adds in a frame where flow cannot follow it, and the most that any adds."""
 SCALE_GAIN = 0.7
@@ -173,13 +175,15 @@ def _box_motions(starts: np.ndarray, ends: np.ndarray, sizes: np.ndarray) -> tup
 
 
 def _fit_camera(starts: np.ndarray, ends: np.ndarray) -> np.ndarray:
-    """Return the 2x3 similarity that most of the scene's points agree on; the identity if they do not."""
+    """Return the 2x3 similarity that most of the scene's points agree on; else their median shift."""
     found = ~np.isnan(ends[:, 0])
-    if found.sum() >= MIN_GOOD_POINTS:
-        camera, _ = cv2.estimateAffinePartial2D(starts[found], ends[found], ransacReprojThreshold=1.0, maxIters=30)
-        if camera is not None:
-            return camera.astype(np.float32)
-    return np.eye(2, 3, dtype=np.float32)
+    if found.sum() < MIN_GOOD_POINTS:
+        return np.eye(2, 3, dtype=np.float32)
+    starts, ends = starts[found], ends[found]
+    camera, agreeing = cv2.estimateAffinePartial2D(starts, ends, ransacReprojThreshold=1.0, maxIters=30)
+    if camera is None or agreeing.sum() < MIN_AGREEING_POINTS:
+        camera = np.column_stack([np.eye(2), _median((ends - starts).T)])
+    return camera.astype(np.float32)
 
 
 def _change(pair: GreyPair, camera: np.ndarray, corners: np.ndarray) -> float:

@@ -16,6 +16,8 @@ LEAST_STEP_S = 0.004
 MIN_GAP_S = 0.3
 GAP_INTERVALS = 3.0
 """A gap is this many usual intervals long, so that a slow camera is not one long gap."""
+EPOCH_S = 1e8
+"""Only a calendar's clock reads more than this, and it never starts again from 0."""
 JITTER_INTERVALS = 2.5
 """Time that goes back by less than this many usual intervals only jitters. By more, the stream has started again."""
 
@@ -82,4 +84,5 @@ class Clock:
             if self._fps is None:
                 return time.monotonic()
             return 0.0 if math.isnan(self._last_s) else self._last_s + 1 / self._fps
-        return checked_timestamp(timestamp)
+        time_s = checked_timestamp(timestamp)
+        return self._last_s if time_s == 0 and self._last_s > EPOCH_S else time_s  # a stamp that nobody set

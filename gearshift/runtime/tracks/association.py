@@ -11,7 +11,7 @@ import numpy as np
 
 from gearshift.runtime.images.boxes import areas, first_come, intersections, iou, iou_matrix, iou_of_two
 from gearshift.runtime.tracks.known import KnownObject, Look, SeenBox
-from gearshift.runtime.tracks.track import BOX_NOISE
+from gearshift.runtime.tracks.track import BOX_NOISE, Box, area_of
 
 PRIOR_ODDS = 4.5
 ODDS_LOST_PER_S = 0.3
@@ -27,8 +27,8 @@ EVEN_LOOKS, LOOKS_WEIGHT, MOST_LOOKS_ODDS = 0.12, 3.5, 4.0
 OTHER_CLASS_ODDS, OTHER_CLASS_IOU = -4.0, 0.5
 WEAK_ODDS, WEAK_IOU, WEAK_WITHIN_S = -2.0, 0.4, 1.0
 """A box under `conf` continues only a track that it overlaps, and that was lately seen."""
-TWIN_IOU, REPEAT_IOU = 0.8, 0.4
-PART_SHARE = 0.6
+TWIN_IOU, REPEAT_IOU, REPEAT_LOOKS = 0.8, 0.5, 0.2
+PART_SHARE, NESTED_SHARE = 0.6, 0.85
 
 # Takes a row of corners to the box's middle, where flow's points lie and its looks are read.
 _TO_MIDDLE = np.array([[0.75, 0, 0.25, 0], [0, 0.9, 0, 0.1], [0.25, 0, 0.75, 0], [0, 0.1, 0, 0.9]])
@@ -134,13 +134,17 @@ def twins_of(xyxy: np.ndarray, class_id: np.ndarray) -> dict[int, int]:
 def is_its_own(box: SeenBox, surer: Sequence[SeenBox], wholes: Sequence[KnownObject]) -> bool:
     """Tell whether a box that no track claims is another object.
 
-    It is not if it repeats a `surer` box in both place and looks, which suppression lets through, or if it is a part
+    It is not if it nests with a `surer` box of like size and looks, which suppression lets through, or if it is a part
     of one of `wholes`, which a stronger tier saw as one.
     """
     for other in surer:
-        repeats = other.class_id == box.class_id and iou_of_two(other.xyxy, box.xyxy) > REPEAT_IOU
-        if repeats and 1 - other.looks @ box.looks < EVEN_LOOKS:
-            return False
-    own = np.array(box.xyxy)
-    others = np.array([whole.xyxy for whole in wholes if whole.class_id == box.class_id]).reshape(-1, 4)
-    return not (intersections(own, others) > PART_SHARE * areas(own)).any()
+        if other.class_id == box.class_id and iou_of_two(other.xyxy, box.xyxy) > REPEAT_IOU:
+            nested = max(_share_inside(box.xyxy, other.xyxy), _share_inside(other.xyxy, box.xyxy)) > NESTED_SHARE
+            if nested and 1 - other.looks @ box.looks < REPEAT_LOOKS:
+                return False
+    return not any(each.class_id == box.class_id and _share_inside(box.xyxy, each.xyxy) > PART_SHARE for each in wholes)
+
+
+def _share_inside(xyxy: Box, other: Box) -> float:
+    width, height = min(xyxy[2], other[2]) - max(xyxy[0], other[0]), min(xyxy[3], other[3]) - max(xyxy[1], other[1])
+    return max(width, 0) * max(height, 0) / area_of(xyxy)

@@ -22,6 +22,8 @@ SWERVE = 0.6
 """The variance that a second adds to a velocity."""
 FLOW_SLIP = 0.06
 """The variance that a second of following by flow adds to a place."""
+PARALLAX = 0.5
+"""The share of the camera's motion by which an object may part from it: it is nearer, or the camera follows it."""
 MOMENTUM_S = 2.0
 """How long something that is no longer seen is taken to keep going."""
 TRAIL_POINTS, TRAIL_STEP_S = 20, 0.1
@@ -44,13 +46,17 @@ class Track:
     def drift(self, camera: CameraMotion, step_s: float, *, slowing: bool = False) -> None:
         """Move it with the camera, and at its own velocity."""
         x1, y1, x2, y2 = self.xyxy
-        centre = camera.turn * complex(x1 + x2, y1 + y2) / 2 + camera.shift + self.velocity * step_s
+        was = complex(x1 + x2, y1 + y2) / 2
+        swept = camera.turn * was + camera.shift - was
+        centre = was + swept + self.velocity * step_s
         zoom = abs(camera.turn) / 2
         x, y, across, down = centre.real, centre.imag, (x2 - x1) * zoom, (y2 - y1) * zoom
         self.xyxy = x - across, y - down, x + across, y + down
         (place, shared, speed), kept, swerve = self.spread, math.exp(-step_s / MOMENTUM_S), SWERVE * step_s
         self.spread = (
-            place + step_s * (2 * shared + step_s * (speed + swerve / 3)),
+            place
+            + abs(PARALLAX * swept) ** 2 / area_of(self.xyxy)
+            + step_s * (2 * shared + step_s * (speed + swerve / 3)),
             (shared + step_s * (speed + swerve / 2)) * kept,
             speed * kept * kept + swerve,
         )
