@@ -58,7 +58,7 @@ class KnownObjects:
 
     def _forget(self) -> None:
         self.objects: list[KnownObject] = []
-        self._first_look, self.other_light = True, False
+        self._first_look, self._relit_s = True, -inf
         self._before_cut: list[KnownObject] | None = None
         """Those that were shown before what may have been a cut, until a network tells."""
         self._turning, self._panning = 0j, 0j
@@ -79,7 +79,13 @@ class KnownObjects:
             self._before_cut = self._before_cut or [each for each in self.objects if each.shown]
             for each in self.objects:
                 each.believed, each.believed_from_s = False, inf
-        self.other_light |= observation.sequel.other_light
+        if observation.sequel.other_light:
+            self._relit_s = self.clock_s
+
+    @property
+    def other_light(self) -> bool:
+        """Whether the light changed at a stroke between the last look and the one that has been asked for."""
+        return self.looked_s <= self._relit_s < self._asked_s
 
     @property
     def wants_camera(self) -> bool:
@@ -218,7 +224,7 @@ class KnownObjects:
         if self._raw or self._first_look or (self._before_cut is not None and strong):
             self._report_as_seen([owners[row] for row in range(len(strong)) if row in owners])
         self._before_cut = None if strong else self._before_cut
-        self._first_look = self.other_light = False
+        self._first_look = False
         return reading
 
     def _is_same_scene(self, met: list[Pairing]) -> bool:
