@@ -32,7 +32,7 @@ def parity(args):
     for aspect, shapes in (("16:9", ("landscape", "portrait")), ("9:16", ("portrait",))):
         with tempfile.TemporaryDirectory() as folder:
             input_hw = export_yolo(args.weights, folder, sizes=[640], aspect=aspect).manifest.tiers[0].input_hw
-            detector = gearshift.Detector(folder, "strongest", "cpu", threads=1)
+            detector = gearshift.Detector(folder, "strongest", "cpu", raw=True, threads=1)
         for shape in shapes:
             counts = np.zeros(3, int)
             for frame in frames if shape == "landscape" else map(portrait, frames):
@@ -48,7 +48,7 @@ def detr(args):
 
     model = AutoModelForObjectDetection.from_pretrained(args.model)
     processor = AutoImageProcessor.from_pretrained(args.model)
-    detector = gearshift.Detector(args.bundle, "strongest", "cpu", conf=0.25, threads=1)
+    detector = gearshift.Detector(args.bundle, "strongest", "cpu", conf=0.25, raw=True, threads=1)
     tier, counts = detector.bundle.manifest.tiers[-1], np.zeros(3, int)
     frames = [cv2.resize(frame, tier.input_hw[::-1]) for frame in sampled_frames(args)]
     for frame in frames:
@@ -94,7 +94,7 @@ def side_by_side(path, ultralytics_onnx, frames):
     bundle, options = open_bundle(path), ort.SessionOptions()
     tier, options.intra_op_num_threads = bundle.manifest.tiers[-1], 1
     bare, letterbox = ort.InferenceSession(bundle.read_graph(tier.name), options), Letterbox(tier.input_hw)
-    detector = gearshift.Detector(bundle, "strongest", "cpu", scores=False, threads=1, fps=FPS)
+    detector = gearshift.Detector(bundle, "strongest", "cpu", raw=True, scores=False, threads=1, fps=FPS)
     reference, one_thread = YOLO(ultralytics_onnx, task="detect"), ort.InferenceSession(ultralytics_onnx, options)
     with mock.patch.object(ort, "InferenceSession", return_value=one_thread):  # it has no setting for threads
         reference.predict(frames[0], imgsz=tier.input_hw, verbose=False)

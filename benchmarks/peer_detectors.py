@@ -20,6 +20,7 @@ sys.modules["openvino_telemetry"] = None
 
 ULTRALYTICS_TRACKERS = {"ByteTrack": "bytetrack.yaml", "BoT-SORT": "botsort.yaml", "TrackTrack": "tracktrack.yaml"}
 """TrackTrack is what `model.track` runs unless it is told otherwise."""
+NOTHING = Answer("", np.empty((0, 4)), np.empty(0), np.empty(0, int), np.empty(0, int))
 
 
 def ultralytics_model(weights, input_hw, kind="ONNX"):
@@ -75,7 +76,7 @@ class Ultralytics:
         if "tracker" not in self._options:
             return Answer("", boxes.xyxy, boxes.conf, boxes.cls.astype(int))
         if not boxes.is_track:  # with no track to report, it hands back the network's boxes
-            return Answer("", np.empty((0, 4)), np.empty(0), np.empty(0, int), np.empty(0, int))
+            return NOTHING
         return Answer("", boxes.xyxy, boxes.conf, boxes.cls.astype(int), boxes.id.astype(int))
 
 
@@ -104,7 +105,7 @@ class Roboflow:
     def read(self, found):
         found = found[found.tracker_id >= 0]
         if not len(found):
-            return Answer("", np.empty((0, 4)), np.empty(0), np.empty(0, int), np.empty(0, int))
+            return NOTHING
         return Answer("", found.xyxy, found.confidence, found.class_id, found.tracker_id)
 
 

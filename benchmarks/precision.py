@@ -56,7 +56,8 @@ def main():
         scored = {args.beside: (args.beside, tiers[0]), **scored}
     options = {"device": "cpu", "threads": 1, "classes": "person", "scores": False}
     detectors = {
-        name: gearshift.Detector(bundle, f"fixed:{tier}", **options) for name, (bundle, tier) in scored.items()
+        name: gearshift.Detector(bundle, f"fixed:{tier}", raw=True, **options)
+        for name, (bundle, tier) in scored.items()
     }
     runners, (person,) = (
         {name: LoopRunner(each) for name, each in detectors.items()},

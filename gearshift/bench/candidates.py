@@ -1,7 +1,7 @@
 """What is compared: the policies under test, the simple alternatives to them, and the settings that all share."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from gearshift.bench.results import Kind
@@ -12,14 +12,24 @@ from gearshift.runtime.policies.choosing import PolicyChoice
 from gearshift.runtime.policies.registry import AUTO, STRONGEST, WITH_FLOORS, name_of, parse
 from gearshift.runtime.support.errors import UsageError
 
-SCHEDULE_PERIODS = (2, 3, 5)
+SCHEDULE_PERIODS, VELOCITY_PERIODS = (2, 3, 5), (2, 3)
+RAW = f"{STRONGEST} --raw"
 
 Policies = str | Sequence[str] | Mapping[str, PolicyChoice]
 
 
-def line_up(bundle: Bundle, policies: Policies, baselines: bool) -> dict[str, tuple[PolicyChoice, Kind]]:
+@dataclass(frozen=True)
+class Entry:
+    """One candidate of a benchmark."""
+
+    policy: PolicyChoice
+    kind: Kind
+    tested: bool
+
+
+def line_up(bundle: Bundle, policies: Policies, baselines: bool) -> dict[str, Entry]:
     """Return the candidates by name. The strongest tier is always among them."""
-    manifest, tiers, ladder = bundle.manifest, bundle.manifest.tier_names, bundle.ladder
+    manifest = bundle.manifest
     if not isinstance(policies, Mapping):
         names = [policies] if isinstance(policies, str) else policies
         if not all(isinstance(name, str) for name in names):
@@ -30,13 +40,18 @@ def line_up(bundle: Bundle, policies: Policies, baselines: bool) -> dict[str, tu
             raise UsageError(f"{name!r} cannot name a policy. Use printable text.")
         if _kind(name) != "policy" and not (isinstance(choice, str) and _full_name(choice, manifest) == name):
             raise UsageError(f"The name {name} belongs to a built-in policy. Give yours another.")
-    others = [STRONGEST]
-    if baselines:
-        schedules = {(tier, period) for tier in ladder for period in SCHEDULE_PERIODS} | _calibrated_schedule(bundle)
-        others += [f"fixed:{tier}" for tier in reversed(tiers) if tier != manifest.strongest]
-        others += [f"every:{n}:{tier}" for tier, n in sorted(schedules, key=lambda s: (-tiers.index(s[0]), s[1]))]
-    choices = {**policies, **{name: name for name in others}}
-    return {name: (choice, _kind(name)) for name, choice in choices.items()}
+    others = [STRONGEST, *(_baselines(bundle) if baselines else ())]
+    choices = {**policies, **{name: STRONGEST if name == RAW else name for name in others}}
+    return {name: Entry(choice, _kind(name), name in policies) for name, choice in choices.items()}
+
+
+def _baselines(bundle: Bundle) -> list[str]:
+    manifest, strongest = bundle.manifest, bundle.manifest.strongest
+    names = [f"fixed:{tier}" for tier in reversed(manifest.tier_names) if tier != strongest]
+    names += [f"every:{period}:{tier}" for tier in reversed(bundle.ladder) for period in SCHEDULE_PERIODS]
+    if not manifest.tracker:
+        names = [RAW, *names, *(f"every:{period}:{strongest}+velocity" for period in VELOCITY_PERIODS)]
+    return names + _calibrated_schedule(bundle)
 
 
 def _full_name(name: str, manifest: Manifest) -> str:
@@ -48,19 +63,17 @@ def _full_name(name: str, manifest: Manifest) -> str:
 
 
 def _kind(name: str) -> Kind:
-    kinds: dict[str, Kind] = {STRONGEST: "strongest", "fixed": "fixed tier", "every": "schedule"}
+    kinds: dict[str, Kind] = {STRONGEST: "strongest", RAW: "plain network", "fixed": "fixed tier", "every": "schedule"}
     return "policy" if name.endswith(WITH_FLOORS) else kinds.get(name.partition(":")[0], "policy")
 
 
-def _calibrated_schedule(bundle: Bundle) -> set[tuple[str, int]]:
+def _calibrated_schedule(bundle: Bundle) -> list[str]:
     """Return the cheapest schedule that held the tolerance in calibration, which may be longer than the usual ones."""
     if (calibration := bundle.calibration) is None:
-        return set()
-    held = [
-        each for each in calibration.candidates if each.recipe.kind == "every" and each.loss <= calibration.tolerance
-    ]
+        return []
+    held = [each for each in calibration.candidates if each.recipe.kind == "every" and not each.rejection]
     cheapest = sorted(held, key=lambda each: each.cost(calibration.costs))[:1]
-    return {(each.recipe.tier, each.recipe.frames) for each in cheapest}
+    return [name_of(replace(each.recipe, guarded=False)) for each in cheapest]
 
 
 def shared_settings(

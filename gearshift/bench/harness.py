@@ -8,24 +8,27 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from datetime import datetime, timezone
+from functools import partial
 from typing import Any
 
 import cv2
 import numpy as np
 
-from gearshift.bench.candidates import Policies, line_up, shared_settings
+from gearshift.bench.candidates import Entry, Policies, line_up, shared_settings
 from gearshift.bench.footprint import measure_footprint
 from gearshift.bench.machine import Watch, describe_machine, open_gpu
 from gearshift.bench.measuring.session import Plan, Session
 from gearshift.bench.meters import MIN_WINDOW_S, Meter, MeterError, find_meter
 from gearshift.bench.report.folder import ReportFolder
-from gearshift.bench.results import FORMAT, ClipFacts, Kind, Results, Setup
+from gearshift.bench.results import FORMAT, ClipFacts, Results, Setup
 from gearshift.bench.summary import summarise
 from gearshift.evaluation.contest import Contest
+from gearshift.evaluation.recording.blocks import share_calibrated_on
 from gearshift.evaluation.reference import labelled_class
 from gearshift.evaluation.running import LoopRunner
 from gearshift.evaluation.takes import Footage, Take, clips_of, detector_take, tracker_take, with_stand_in
 from gearshift.runtime.backends.devices import choose_device
+from gearshift.runtime.bundle.manifest import Task
 from gearshift.runtime.bundle.options import Classes
 from gearshift.runtime.bundle.reading import Bundle
 from gearshift.runtime.detector import Detector
@@ -37,7 +40,7 @@ from gearshift.runtime.tracker import Tracker
 
 logger = logging.getLogger(__name__)
 
-MAX_ROUNDS, MAX_WINDOW_S = 100, 600.0
+MAX_ROUNDS, MAX_WINDOW_S, SHORTEST_WINDOW_S = 100, 600.0, 1.0
 DEFAULT_TOLERANCE = 1.0
 UNSTEADY_SPREAD = 0.1
 WITHOUT_LABELS = (
@@ -77,13 +80,15 @@ def benchmark(
     device: str = "auto",
     threads: int | None = None,
     spin: bool = False,
+    brief: bool = False,
     progress: Progress = silent,
 ) -> Results:
     """Measure policies side by side, and write the report into the folder `out` if there is one.
 
     `policies` are names, or a mapping from names to your own objects. `baselines` adds every fixed tier and fixed
     schedules. Frames are paced at their clips' own rates. `meter` is one to use, or whether to look for one.
-    `max_frames` is per clip. docs/benchmarking.md describes the rest.
+    `max_frames` is per clip. With `brief`, baselines get one round, and unless there is a meter no windows; nor do
+    the windows then last longer than the footage. docs/benchmarking.md describes the rest.
     """
     _check(rounds, window_s, max_frames, threads)
     opened, folder = as_bundle(bundle), None if out is None else ReportFolder(out)
@@ -99,14 +104,23 @@ def benchmark(
         progress("Loading", 0, None)
         needs = measure_footprint(opened, device, threads, next(takes[0].clip.frames()).pixels) if footprint else None
         engines = resources.enter_context(Engines(opened, device, threads, spin=spin))
-        task = Tracker if opened.manifest.tracker else Detector
-        models = {name: task(engines, choice, **settings) for name, (choice, _) in candidates.items()}
+        model = partial(_model, opened.manifest.task)
+        models = {name: model(engines, entry, settings) for name, entry in candidates.items()}
         runners = {name: LoopRunner(model) for name, model in models.items()}
+        # On the CPU, such a model leaves a core for `update` unless told otherwise, so it needs engines of its own.
+        source = opened if kind == "cpu" and threads is None else engines
+        live = settings | {"realtime": True} | ({} if source is engines else {"device": device})
+        tested = {name: entry for name, entry in candidates.items() if entry.tested and paced}
+        realtime = {name: LoopRunner(resources.enter_context(model(source, tested[name], live))) for name in tested}
         if not any(take.labels for take in takes):
             takes = [with_stand_in(take, models[STRONGEST], progress) for take in takes]
         if "auto" in runners and not opened.calibration:
             notes["The bundle has no calibration, so auto is its strongest tier. Run `gearshift calibrate`."] = None
-        plan, gpu = Plan(rounds, paced, window_s), open_gpu(device, resources)
+        in_full = frozenset(name for name, entry in candidates.items() if not brief or entry.tested) | {STRONGEST}
+        if brief and not chosen_meter:
+            footage_s = sum(take.clip.frame_count / take.clip.fps for take in takes)
+            window_s = min(window_s, max(footage_s / rounds, SHORTEST_WINDOW_S))
+        plan, gpu = Plan(rounds, paced, window_s, in_full), open_gpu(device, resources)
         setup = Setup(
             started=datetime.now(timezone.utc).isoformat(timespec="seconds"),
             bundle=opened.path.resolve().name,
@@ -119,9 +133,14 @@ def benchmark(
             footprint=needs,
         )
         watch = Watch(gpu)
-        session = Session(runners, takes, plan, chosen_meter, watch, progress)
-        kinds = {name: kind for name, (_, kind) in candidates.items()}
-        return _run(session, lambda done: _results(session, done, setup, opened, kinds, watch, notes), folder)
+        session = Session(runners, realtime, takes, plan, chosen_meter, watch, progress)
+        return _run(session, lambda done: _results(session, done, setup, opened, candidates, watch, notes), folder)
+
+
+def _model(task: Task, source: Bundle | Engines, entry: Entry, settings: Mapping[str, Any]) -> Tracker | Detector:
+    if task == "track":
+        return Tracker(source, entry.policy, **settings)
+    return Detector(source, entry.policy, raw=entry.kind == "plain network", **settings)
 
 
 def _run(session: Session, results_of: Callable[[bool], Results], folder: ReportFolder | None) -> Results:
@@ -156,13 +175,13 @@ def _results(
     complete: bool,
     setup: Setup,
     bundle: Bundle,
-    kinds: Mapping[str, Kind],
+    candidates: Mapping[str, Entry],
     watch: Watch,
     warnings: Iterable[str],
 ) -> Results:
     runs = [clip for clip in session.runs if clip]
     contest = Contest(session.takes[: len(runs)], runs)
-    policies = summarise(contest, session.windows, kinds, bundle.manifest.tiers, setup.tolerance)
+    policies = summarise(contest, session.windows, candidates, bundle.manifest.tiers, setup.tolerance)
     conditions, notes = watch.conditions(), list(warnings)
     means_ms = next(policy for policy in policies if policy.name == STRONGEST).round_means_ms
     if (spread := max(means_ms) / min(means_ms) - 1) > UNSTEADY_SPREAD:
@@ -178,7 +197,7 @@ def _results(
         complete=complete,
         setup=setup,
         clips=tuple(
-            _facts(take, len(clip[STRONGEST].rounds_ms)) for take, clip in zip(contest.takes, runs, strict=True)
+            _facts(take, len(clip[STRONGEST].rounds_ms), bundle) for take, clip in zip(contest.takes, runs, strict=True)
         ),
         reference="labels" if contest.labelled else "strongest",
         paced_fps=tuple(each.fps for each in session.windows if each.paced),
@@ -189,9 +208,10 @@ def _results(
     )
 
 
-def _facts(take: Take, rounds: int) -> ClipFacts:
-    clip = take.clip
-    return ClipFacts(clip.name, clip.start, clip.frame_count, clip.fps, take.size_wh, take.labels is not None, rounds)
+def _facts(take: Take, rounds: int, bundle: Bundle) -> ClipFacts:
+    clip, labelled = take.clip, take.labels is not None
+    seen = share_calibrated_on(bundle.calibration, clip) if bundle.calibration else 0.0
+    return ClipFacts(clip.name, clip.start, clip.frame_count, clip.fps, take.size_wh, labelled, rounds, seen)
 
 
 def _check(rounds: int, window_s: float, max_frames: int | None, threads: int | None) -> None:
@@ -250,7 +270,7 @@ def _described(bundle: Bundle, plan: Plan, settings: Mapping[str, Any]) -> dict[
         "networks' digest": manifest.networks_digest,
         "calibrated on": calibration.device if calibration else "nothing",
         "rounds": str(plan.rounds),
-        "window": f"{plan.window_s:g} s",
+        "window": f"{plan.window_s:.3g} s",
         "OpenCV threads": str(cv2.getNumThreads()),
     } | {name: str(value) for name, value in settings.items()}
     if "classes" in settings:

@@ -5,10 +5,13 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
+import numpy as np
+
 from gearshift.bench.meters import MIN_WINDOW_S, Meter
 
 SETTLE_S = 1.0
 """Run before a metered window, until the clocks and NVML's one-second mean belong to the new load."""
+GOLDEN_RATIO = (1 + 5**0.5) / 2
 
 
 @dataclass
@@ -43,6 +46,17 @@ def repeat(step: Callable[[int], object], seconds: float, fps: float | None) -> 
             time.sleep(number / fps - ended_s)
     steps.offered = max(number, int(started_s * fps)) if fps else number
     return steps
+
+
+def steps_in_force(steps: Steps, fps: float) -> np.ndarray:
+    """Return, for each frame that came, which step's answer was the newest ready while it showed; -1 before the first.
+
+    An answer counts from the moment that it is ready. So each frame is asked about at one moment before the next, and
+    those moments are spread evenly: an answer that takes a third of the period is in time for two frames in three.
+    """
+    numbers = np.arange(steps.offered)
+    ready_s = np.add(steps.started_s, np.divide(steps.latency_ms, 1000))
+    return np.searchsorted(ready_s, (numbers + (numbers + 1) * GOLDEN_RATIO % 1) / fps, side="right") - 1
 
 
 def idle_watts(meter: Meter, seconds: float = MIN_WINDOW_S) -> float:

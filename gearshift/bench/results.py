@@ -1,13 +1,19 @@
 """What a benchmark found. `results.json` is a `Results`, field for field, with null for what was not measured."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Literal
 
 from gearshift.evaluation.intervals import Estimate
 
 FORMAT = "gearshift-bench-1"
 
-Kind = Literal["policy", "strongest", "fixed tier", "schedule"]
+Kind = Literal["policy", "strongest", "fixed tier", "schedule", "plain network"]
+
+
+def held_to_tolerance(accuracy: Mapping[str, float]) -> dict[str, float]:
+    """Return the scores that a tolerance holds for: the first, and HOTA where there is one."""
+    return {name: score for index, (name, score) in enumerate(accuracy.items()) if not index or name == "HOTA"}
 
 
 @dataclass(frozen=True)
@@ -46,6 +52,14 @@ class Paced:
     dropped_frames: int
     tier_shares: dict[str, float]
     energy: EnergyUse | None
+    accuracy: dict[str, float] = field(default_factory=dict)
+    """Of every frame that came, where an answer counts from the moment that it is ready. Only of the windows' frames,
+    so it is not to be set beside the accuracy back to back."""
+
+    @property
+    def missed_share(self) -> float:
+        """Of the frames that came."""
+        return self.missed_deadlines / self.offered_frames
 
 
 @dataclass(frozen=True)
@@ -72,6 +86,7 @@ class Comparison:
     energy: Estimate | None
     """This one's joules over the other's: at the camera's pace if that was run, else back to back."""
     energy_above_idle: Estimate | None
+    hota_gain: Estimate | None = None
 
 
 @dataclass(frozen=True)
@@ -104,11 +119,21 @@ class PolicyResult:
     against_best_schedule: Comparison | None = None
     identity_switches: int | None = None
     """Of a detector, where there are labels."""
+    realtime: Paced | None = None
+    """At the camera's pace with `realtime=True`."""
+    tested: bool = False
+    """Whether it was asked for, rather than added to be compared with."""
 
     @property
     def score(self) -> float:
         """The accuracy that comparisons use."""
         return next(iter(self.accuracy.values()))
+
+
+def shortfall(rival: PolicyResult, policy: PolicyResult, strongest: PolicyResult, tolerance: float) -> float:
+    """Return by how many points a rival is neither within the tolerance nor as accurate as a policy; else 0."""
+    scores = held_to_tolerance(strongest.accuracy).items()
+    return max(0.0, *(min(policy.accuracy[name], best - tolerance) - rival.accuracy[name] for name, best in scores))
 
 
 @dataclass(frozen=True)
@@ -122,6 +147,8 @@ class ClipFacts:
     size_wh: tuple[int, int]
     labelled: bool
     rounds: int
+    calibrated_on: float = 0.0
+    """The share of it that the bundle's calibration saw."""
 
 
 @dataclass(frozen=True)

@@ -4,12 +4,14 @@ import math
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import chain, pairwise
 
 import numpy as np
 
+from gearshift.bench.candidates import Entry
 from gearshift.bench.measuring.windows import Stint, WindowRound
-from gearshift.bench.results import Comparison, EnergyUse, Kind, Latency, Paced, PolicyResult, Timeline
+from gearshift.bench.results import Comparison, EnergyUse, Latency, Paced, PolicyResult, Timeline, shortfall
 from gearshift.evaluation.contest import Contest
 from gearshift.evaluation.intervals import Estimate, ratio
 from gearshift.runtime.bundle.manifest import COAST, Tier
@@ -34,15 +36,23 @@ def latency_of(values_ms: np.ndarray | Sequence[float]) -> Latency:
 
 
 def summarise(
-    contest: Contest, windows: Sequence[WindowRound], kinds: Mapping[str, Kind], tiers: Sequence[Tier], tolerance: float
+    contest: Contest,
+    windows: Sequence[WindowRound],
+    entries: Mapping[str, Entry],
+    tiers: Sequence[Tier],
+    tolerance: float,
 ) -> tuple[PolicyResult, ...]:
     """Return every candidate's figures. Each policy under test is set beside the best of the simple alternatives."""
-    results = {name: _result(name, kind, contest, windows, tiers) for name, kind in kinds.items()}
+    results = {name: _result(name, entry, contest, windows, tiers) for name, entry in entries.items()}
     for name, result in results.items():
-        if result.kind == "policy":
-            least_score = min(result.score, results[STRONGEST].score - tolerance)
+        if result.tested:
+            short = partial(shortfall, policy=result, strongest=results[STRONGEST], tolerance=tolerance)
             fixed, schedule = (
-                _best([each for each in results.values() if each.kind in rivals], least_score)
+                min(
+                    (each for each in results.values() if each.kind in rivals),
+                    key=lambda each: (short(each), each.latency.mean_ms),
+                    default=None,
+                )
                 for rivals in (("fixed tier", "strongest"), ("schedule",))
             )
             results[name] = replace(
@@ -53,15 +63,8 @@ def summarise(
     return tuple(results.values())
 
 
-def _best(rivals: Sequence[PolicyResult], least_score: float) -> PolicyResult | None:
-    """Return the fastest that is accurate enough or, if none is, the most accurate."""
-    if good := [rival for rival in rivals if rival.score >= least_score]:
-        return min(good, key=lambda rival: rival.latency.mean_ms)
-    return max(rivals, key=lambda rival: rival.score, default=None)
-
-
 def _result(
-    name: str, kind: Kind, contest: Contest, windows: Sequence[WindowRound], tiers: Sequence[Tier]
+    name: str, entry: Entry, contest: Contest, windows: Sequence[WindowRound], tiers: Sequence[Tier]
 ) -> PolicyResult:
     runs, card = [clip[name] for clip in contest.runs], contest.cards[name]
     used = [[answer.tier for answer in run.answers] for run in runs]
@@ -72,7 +75,7 @@ def _result(
     rounds = zip(*(run.rounds_ms for run in runs), strict=False)  # those that every clip finished
     return PolicyResult(
         name=name,
-        kind=kind,
+        kind=entry.kind,
         latency=latency_in(contest, name),
         round_means_ms=tuple(float(np.concatenate(clips).mean()) for clips in rounds),
         clip_means_ms=tuple(float(frame_ms.mean()) for frame_ms in contest.frame_ms(name)),
@@ -83,10 +86,12 @@ def _result(
         accuracy=card.scores,
         clip_accuracy=tuple(map(contest.clip_accuracy(name).get, contest.takes)),
         energy=_energy_use([(each.back_to_back.get(name), each.idle_w) for each in windows]),
-        paced=_paced(name, windows, tiers),
-        timeline=_timeline(name, contest, windows) if kind in ("policy", "strongest") else None,
+        paced=_paced([(each.paced.get(name), each) for each in windows], contest, tiers),
+        timeline=_timeline(name, contest, windows) if entry.tested or name == STRONGEST else None,
         against_strongest=_compare(name, STRONGEST, contest, windows),
         identity_switches=card.identity_switches,
+        realtime=_paced([(each.realtime.get(name), each) for each in windows], contest, tiers),
+        tested=entry.tested,
     )
 
 
@@ -95,8 +100,8 @@ def _shares(used: Iterable[str], tiers: Sequence[Tier]) -> dict[str, float]:
     return {name: counts[name] / counts.total() for name in (COAST, *(tier.name for tier in tiers)) if counts[name]}
 
 
-def _paced(name: str, windows: Sequence[WindowRound], tiers: Sequence[Tier]) -> Paced | None:
-    stints = [each.paced[name] for each in windows if each.paced]
+def _paced(rounds: Sequence[tuple[Stint | None, WindowRound]], contest: Contest, tiers: Sequence[Tier]) -> Paced | None:
+    stints = [stint for stint, _ in rounds if stint]
     if not stints:
         return None
     latency_ms = [value for stint in stints for value in stint.steps.latency_ms]
@@ -107,7 +112,8 @@ def _paced(name: str, windows: Sequence[WindowRound], tiers: Sequence[Tier]) -> 
         missed_deadlines=offered - sum(stint.steps.on_time for stint in stints),
         dropped_frames=offered - len(latency_ms),
         tier_shares=_shares(chain(*(stint.tiers for stint in stints)), tiers),
-        energy=_energy_use([(each.paced.get(name), each.idle_w) for each in windows]),
+        energy=_energy_use([(stint, each.idle_w) for stint, each in rounds]),
+        accuracy=contest.scores_of([each.showing(stint) for stint, each in rounds if stint]),
     )
 
 
@@ -139,7 +145,7 @@ def _compare(name: str, against: str, contest: Contest, windows: Sequence[Window
         return ratio(metered[:, 0], metered[:, 1]) if (metered.sum(axis=0) > 0).all() else None
 
     speed, gain = contest.speed(name, against), contest.accuracy_gain(name, against)
-    return Comparison(against, speed, gain, energy_ratio(0), energy_ratio(1))
+    return Comparison(against, speed, gain, energy_ratio(0), energy_ratio(1), contest.hota_gain(name, against))
 
 
 def _timeline(name: str, contest: Contest, windows: Sequence[WindowRound]) -> Timeline:

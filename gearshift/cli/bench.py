@@ -1,5 +1,6 @@
 """`gearshift bench`."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -8,11 +9,17 @@ import typer
 from gearshift.cli import options
 from gearshift.cli.console import print_table, progress_bar, say
 from gearshift.cli.streaming import stopping_cleanly
+from gearshift.runtime.support.errors import UsageError
 
 if TYPE_CHECKING:
     from gearshift.bench.results import Results
 
-INTERRUPTED = 130
+CHECK_FAILED, INTERRUPTED = 3, 130
+
+
+ClipFramesOption = Annotated[
+    int | None, typer.Option("--frames", "--max-frames", min=2, help="Use only so many frames of each clip.")
+]
 
 
 def command(
@@ -23,12 +30,24 @@ def command(
         list[str] | None, typer.Option("--policy", help="A policy to test, in place of auto. Repeat it for more.")
     ] = None,
     baselines: Annotated[bool, typer.Option(help="Also run every fixed tier, and fixed schedules.")] = True,
+    check: Annotated[
+        bool,
+        typer.Option("--check", help="Exit with 3 unless the tolerance and the frame rate are held."),
+    ] = False,
+    realtime: Annotated[
+        bool, typer.Option("--realtime", help="Check the frame rate with realtime=True. Both ways are always shown.")
+    ] = False,
+    everything: Annotated[
+        bool, typer.Option("--all", help="Measure the baselines as fully as the policies, and print every one.")
+    ] = False,
+    labels: Annotated[bool, typer.Option(help="Score against the footage's labels, where it has some.")] = True,
     fps: Annotated[float | None, typer.Option(help="The camera's rate, in place of the footage's own.")] = None,
     paced: Annotated[bool, typer.Option(help="Also run at the camera's rate, counting missed deadlines.")] = True,
     energy: Annotated[bool, typer.Option(help="Measure joules, if there is a meter.")] = True,
     rounds: Annotated[int, typer.Option(help="How often each measurement is repeated.")] = 3,
     window: Annotated[float, typer.Option(help="Seconds of each paced or metered run.")] = 5.0,
-    max_frames: Annotated[int | None, typer.Option(min=2, help="Use only the start of each clip.")] = None,
+    start: options.StartOption = 0.0,
+    frames: ClipFramesOption = None,
     classes: options.ClassesOption = None,
     conf: Annotated[float | None, typer.Option(help="A detector's confidence threshold, if not as calibrated.")] = None,
     iou: Annotated[float | None, typer.Option(help="A detector's overlap threshold, if not as calibrated.")] = None,
@@ -41,16 +60,20 @@ def command(
 ) -> None:
     """Measure the milliseconds, joules and accuracy of each policy on your footage and this device."""
     from gearshift.bench.harness import Interrupted, benchmark
+    from gearshift.bench.report import verdict
     from gearshift.bench.report.folder import ReportFolder
     from gearshift.footage import find_clips
     from gearshift.runtime.bundle.reading import open_bundle
 
+    if realtime and not paced:
+        raise UsageError("--realtime is measured at the camera's pace. Leave out --no-paced.")
     opened, page = open_bundle(bundle), ReportFolder(out).page
     try:
         with stopping_cleanly(), progress_bar() as progress:
+            clips = find_clips(footage, topic=topic, fps=fps, start_s=start, frames=frames, progress=progress)
             results = benchmark(
                 opened,
-                find_clips(footage, topic=topic, fps=fps, progress=progress),
+                clips if labels else [replace(clip, label_file=None) for clip in clips],
                 out,
                 policies=policy or "auto",
                 baselines=baselines,
@@ -58,7 +81,6 @@ def command(
                 paced=paced,
                 window_s=window,
                 meter=energy,
-                max_frames=max_frames,
                 classes=options.parse_classes(classes),
                 conf=conf,
                 iou=iou,
@@ -67,28 +89,37 @@ def command(
                 device=device,
                 threads=threads,
                 spin=spin,
+                brief=not everything,
                 progress=progress,
             )
     except Interrupted as interruption:
         results = interruption.results
-    _show(results)
+    _show(results, everything)
     say(f"The report is {page}")
     if not results.complete:
         raise typer.Exit(INTERRUPTED)
+    if check:
+        failures = verdict.failures(results, realtime=realtime)
+        say("\n  ".join(["The check failed:", *failures]) if failures else "The check passed.")
+        raise typer.Exit(CHECK_FAILED if failures else 0)
 
 
-def _show(results: "Results") -> None:
-    from gearshift.bench.report import wording
+def _show(results: "Results", everything: bool) -> None:
+    from gearshift.bench.report import verdict, wording
 
-    energy = wording.energy_tables(results)[:1]
-    for table in filter(None, (wording.brief(results), wording.paced_table(results), *energy)):
+    tested, table = [policy for policy in results.policies if policy.tested], verdict.table(results)
+    say("\n".join(verdict.sentence(results, policy) for policy in tested) + "\n")
+    print_table(table.headings, table.rows, text_columns=2)
+    tables = [wording.overview(results)] * everything + [wording.paced_table(results, in_full=everything)]
+    for energy in wording.energy_tables(results)[:1]:
+        shown = {row[1] for row in table.rows}
+        tables.append(replace(energy, rows=[row for row in energy.rows if everything or row[0] in shown]))
+    for table in filter(None, tables):
         say(f"\n{table.title}. {table.note}".rstrip())
         print_table(table.headings, table.rows)
-    if not energy:
-        say(f"Energy: {wording.NOT_MEASURED}.")
-    say(wording.footprint_sentence(results))
-    for policy in results.policies:
-        if policy.kind == "policy":
-            say("\n" + "\n  ".join(wording.verdict(results, policy)))
-    for caveat in (*results.notes, *wording.warnings(results)):
+    if everything:
+        for policy in tested:
+            say("\n  ".join([f"\n{policy.name}:", *verdict.comparisons(results, policy)]))
+        say(f"\n{wording.footprint_sentence(results)}")
+    for caveat in (*results.notes, *verdict.warnings(results)):
         say(f"\n{caveat}")

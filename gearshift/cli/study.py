@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from gearshift.cli import options
+from gearshift.cli.bench import ClipFramesOption
 from gearshift.cli.console import print_table, progress_bar, say
 from gearshift.runtime.support.errors import UsageError
 
@@ -26,7 +27,8 @@ def command(
     before: Annotated[
         Path | None, typer.Option(help="For depth: the bundle from before random-depth training.")
     ] = None,
-    max_frames: Annotated[int | None, typer.Option(min=2, help="Use only the start of each clip.")] = None,
+    start: options.StartOption = 0.0,
+    frames: ClipFramesOption = None,
     gflops: Annotated[
         list[str] | None, typer.Option(metavar="TIER=N", help="For replay: the cost of a file that is not YOLOv8's.")
     ] = None,
@@ -44,13 +46,13 @@ def command(
     require_known(name)
     with progress_bar() as progress:
         if name == REPLAY:
-            if len(footage) > 1 or as_published or before or max_frames or conf is not None:
+            if len(footage) > 1 or as_published or before or start or frames or conf is not None:
                 raise UsageError("The replay takes a folder of detections, one gt.txt, -o and --gflops; nothing else.")
             findings = replay_study(bundle, footage[0], out, gflops=_parse_costs(gflops or []), progress=progress)
         elif gflops:
             raise UsageError("--gflops is for the replay. A bundle knows its tiers' costs.")
         else:
-            clips = [clip.cut(0, max_frames) for clip in find_clips(footage, topic=topic, fps=fps, progress=progress)]
+            clips = find_clips(footage, topic=topic, fps=fps, start_s=start, frames=frames, progress=progress)
             findings = study(
                 name,
                 bundle,

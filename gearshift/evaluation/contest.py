@@ -7,8 +7,9 @@ from itertools import islice
 
 import numpy as np
 
+from gearshift.evaluation.identities import hota_gain, hota_of, identity_points
 from gearshift.evaluation.intervals import Estimate, ratio
-from gearshift.evaluation.reference import ObjectTruth, TargetTruth
+from gearshift.evaluation.reference import TargetTruth
 from gearshift.evaluation.running import Answer, Reply, Runner, run_in_turns
 from gearshift.evaluation.scoring import Scorecard, accuracy_gain, accuracy_of, score_objects, score_targets
 from gearshift.evaluation.takes import Take
@@ -36,6 +37,15 @@ class Run:
 
 Runs = dict[str, Run]
 """Every runner's run on one clip."""
+
+
+@dataclass(frozen=True)
+class Showing:
+    """What a runner showed on some of a clip's frames, in the order in which they came."""
+
+    take: Take
+    frames: Sequence[int]
+    answers: Sequence[Answer]
 
 
 def turns_on(
@@ -71,7 +81,7 @@ def time_round(
             latency_ms[name] += [reply.latency_ms for reply in replies]
             answers[name] += [] if runs else [reply.answer for reply in replies]
         heartbeat(len(replies))
-    before = runs or {name: Run(answers[name]) for name in runners}
+    before = {name: runs.get(name) or Run(answers[name]) for name in runners}
     runs.update({name: Run(run.answers, [*run.rounds_ms, np.array(latency_ms[name])]) for name, run in before.items()})
 
 
@@ -81,17 +91,29 @@ class Contest:
     def __init__(self, takes: Sequence[Take], runs: Sequence[Runs]) -> None:
         self.takes, self.runs = takes, runs
         self.labelled = any(take.labels for take in takes)
-        scored = [(take, clip) for take, clip in zip(takes, runs, strict=True) if take.labels or not self.labelled]
-        self.scored_takes = [take for take, _ in scored]
-        self.cards = {name: self._card([clip[name].answers for _, clip in scored]) for name in runs[0]}
-        if not self.labelled:  # a stand-in tells only what is lost against the strongest tier, so that scores 100
-            best = self.cards[STRONGEST].scores
-            for name, card in self.cards.items():
-                self.cards[name] = replace(card, scores={key: 100 - (best[key] - card.scores[key]) for key in best})
+        self._scored = {take: clip for take, clip in zip(takes, runs, strict=True) if take.labels or not self.labelled}
+        self.scored_takes = list(self._scored)
+        cards, self._identities = {}, {}
+        for name in runs[0]:
+            whole = [
+                Showing(take, range(take.first_answered, take.clip.frame_count), clip[name].answers)
+                for take, clip in self._scored.items()
+            ]
+            cards[name], self._identities[name] = score_showings(whole)
+        self.cards = {name: card if self.labelled else _beside(card, cards[STRONGEST]) for name, card in cards.items()}
 
-    def frame_ms(self, name: str) -> list[np.ndarray]:
-        """Return, for each clip, each frame's mean latency over the rounds."""
-        return [np.mean(clip[name].rounds_ms, axis=0) for clip in self.runs]
+    def frame_ms(self, name: str, rounds: int | None = None) -> list[np.ndarray]:
+        """Return, for each clip, each frame's mean latency over the rounds, or over the first few."""
+        return [np.mean(clip[name].rounds_ms[:rounds], axis=0) for clip in self.runs]
+
+    def scores_of(self, showings: Sequence[Showing]) -> dict[str, float]:
+        """Score parts of these clips as whole ones are scored. Parts of a clip that is not scored are left out."""
+        if not (showings := [each for each in showings if each.take in self._scored]):
+            return {}
+        card = score_showings(showings)[0]
+        if not self.labelled:
+            card = _beside(card, score_showings([self._strongest_on(each) for each in showings])[0])
+        return card.scores
 
     def clip_accuracy(self, name: str) -> dict[Take, float]:
         """Return a runner's first score on each clip that was scored."""
@@ -101,8 +123,12 @@ class Contest:
         return dict(zip(self.scored_takes, scores.tolist(), strict=True))
 
     def speed(self, name: str, against: str) -> Estimate:
-        """Return how many times as fast one runner is as another."""
-        theirs, ours = ([np.stack([ms, np.ones_like(ms)], axis=1) for ms in self.frame_ms(n)] for n in (against, name))
+        """Return how many times as fast one runner is as another, in the rounds that both ran."""
+        together = min(len(self.runs[0][each].rounds_ms) for each in (against, name))
+        theirs, ours = (
+            [np.stack([ms, np.ones_like(ms)], axis=1) for ms in self.frame_ms(each, together)]
+            for each in (against, name)
+        )
         return ratio(_samples(self.takes, theirs), _samples(self.takes, ours))
 
     def accuracy_gain(self, name: str, against: str) -> Estimate:
@@ -110,20 +136,41 @@ class Contest:
         ours, theirs = (_samples(self.scored_takes, self.cards[each].points) for each in (name, against))
         return accuracy_gain(ours, theirs)
 
+    def hota_gain(self, name: str, against: str) -> Estimate | None:
+        """Return the same for HOTA, where identities are scored."""
+        ours, theirs = self._identities[name], self._identities[against]
+        return None if ours is None or theirs is None else hota_gain(ours, theirs)
+
     def _clip_scores(self, name: str) -> np.ndarray:
         return accuracy_of(np.array([points.sum(axis=0) for points in self.cards[name].points]))
 
-    def _card(self, answers: list[list[Answer]]) -> Scorecard:
-        truths = [take.truth for take in self.scored_takes]
-        targets: list[TargetTruth] = [truth for truth in truths if isinstance(truth, TargetTruth)]
-        if targets:
-            return score_targets(answers, targets, [take.size_wh for take in self.scored_takes])
-        objects: list[list[ObjectTruth]] = [truth for truth in truths if isinstance(truth, list)]
-        judged = [
-            [answer.of_class(take.labelled_class) for answer in clip]
-            for take, clip in zip(self.scored_takes, answers, strict=True)
-        ]
-        return score_objects(judged, objects, identities=all(take.has_identities for take in self.scored_takes))
+    def _strongest_on(self, showing: Showing) -> Showing:
+        answers, first = self._scored[showing.take][STRONGEST].answers, showing.take.first_answered
+        return replace(showing, answers=[answers[max(frame - first, 0)] for frame in showing.frames])
+
+
+def score_showings(showings: Sequence[Showing]) -> tuple[Scorecard, np.ndarray | None]:
+    """Return a scorecard, and the samples of HOTA where that is scored."""
+    takes, targets, objects = [each.take for each in showings], [], []
+    for each in showings:
+        if isinstance(truth := each.take.truth, TargetTruth):
+            targets.append(replace(truth, xyxy=truth.xyxy[[0, *each.frames]]))
+        elif truth:
+            objects.append([truth[frame] for frame in each.frames])
+    if targets:
+        return score_targets([each.answers for each in showings], targets, [take.size_wh for take in takes]), None
+    answers = [[answer.of_class(each.take.labelled_class) for answer in each.answers] for each in showings]
+    labelled, identities = bool(takes[0].labels), all(take.has_identities for take in takes)
+    card = score_objects(answers, objects, identities=identities)
+    if answers[0][0].track_id is None or (labelled and not identities):
+        return card, None
+    samples = np.concatenate([identity_points(*clip, labelled) for clip in zip(answers, objects, strict=True)])
+    return card if labelled else replace(card, scores=card.scores | {"HOTA": float(hota_of(samples.sum(0)))}), samples
+
+
+def _beside(card: Scorecard, strongest: Scorecard) -> Scorecard:
+    """A stand-in for labels tells only what is lost against the strongest tier, so that scores 100."""
+    return replace(card, scores={key: 100 - (best - card.scores[key]) for key, best in strongest.scores.items()})
 
 
 def _samples(takes: Sequence[Take], clips: Sequence[np.ndarray]) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""The few rows and the words in which `calibrate` and `bench` both give their verdicts."""
+"""The few rows in which `calibrate` and `bench` both give their verdicts."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -30,20 +30,6 @@ def standings_table(standings: Sequence[Standing]) -> tuple[list[str], list[list
         for each in standings
     ]
     return ["", "policy", "mean ms", "p99 ms", *standings[0].scores], rows
-
-
-def trade_in_words(ours: Standing, strongest: Standing) -> str:
-    """Say what is saved and lost, as in "takes 9 ms a frame, 70% less than ..., and loses 0.4 points of F1"."""
-    saved = 1 - ours.mean_ms / strongest.mean_ms
-    time = f"{abs(saved):.0%} {'less' if saved > 0 else 'more'} than" if abs(saved) >= 0.005 else "the same as"
-    gains = {metric: round(score - strongest.scores[metric], 1) for metric, score in ours.scores.items()}
-    changes = [
-        f"{'gains' if gain > 0 else 'loses'} {abs(gain):.1f} points of {metric}" if gain else f"loses no {metric}"
-        for metric, gain in gains.items()
-    ]
-    return (
-        f"takes {figure(ours.mean_ms)} ms a frame, {time} the strongest tier on every frame; it {' and '.join(changes)}"
-    )
 
 
 def figure(value: float) -> str:

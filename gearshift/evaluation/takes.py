@@ -18,6 +18,7 @@ from gearshift.evaluation.reference import (
 from gearshift.evaluation.running import TURN_FRAMES, Answer, LoopRunner, run_alone
 from gearshift.evaluation.targets import pick_target
 from gearshift.footage import Clip, ObjectLabels, SourceSpec, TargetLabels, TimedFrame, find_clips
+from gearshift.footage.labels.fit import require_labels_meet_boxes
 from gearshift.runtime.backends.base import RawDetections
 from gearshift.runtime.detector import Detector
 from gearshift.runtime.images.boxes import xywh_to_xyxy
@@ -65,6 +66,12 @@ class Take:
             len(set(each.track_id)) == len(each) for each in self.labels
         )
 
+    def require_labels_meet(self, strongest: Sequence[Answer]) -> None:
+        """Refuse a detector's labels if the strongest tier's answers show them to be of other frames."""
+        if isinstance(self.labels, ObjectLabels):
+            boxes = [answer.of_class(self.labelled_class).xyxy for answer in strongest]
+            require_labels_meet_boxes(self.clip.name, self.labels.frames, boxes)
+
     @property
     def frames_held(self) -> int:
         """How many of its frames fit in memory."""
@@ -96,8 +103,12 @@ class Excerpt:
 
     def frame(self, number: int) -> TimedFrame:
         """Return a frame of the endless sequence."""
+        return TimedFrame(self.frames[self.place_of(number)].pixels, number / self.fps, number)
+
+    def place_of(self, number: int) -> int:
+        """Return which of `frames` has a number in the endless sequence."""
         last = len(self.frames) - 1
-        return TimedFrame(self.frames[last - abs(last - number % (2 * last))].pixels, number / self.fps, number)
+        return last - abs(last - number % (2 * last))
 
 
 def clips_of(footage: Footage, progress: Progress) -> list[Clip]:
@@ -146,7 +157,7 @@ def with_stand_in(take: Take, like: Tracker | Detector, progress: Progress) -> T
     if isinstance(like, Tracker):
         answers = _answers_of(Tracker(like.engines, STRONGEST), take, progress)
         return replace(take, stand_in=_path_of(answers, take))
-    loose = Detector(like.engines, STRONGEST, scores=False, **asdict(options_for_linking(like.options)))
+    loose = Detector(like.engines, STRONGEST, raw=True, scores=False, **asdict(options_for_linking(like.options)))
     answers = _answers_of(loose, take, progress)
     found = [RawDetections(each.xyxy, each.confidence, np.asarray(each.class_id)) for each in answers]
     sizes_wh = np.tile(take.size_wh, (len(found), 1))

@@ -2,6 +2,7 @@ import logging
 import math
 import weakref
 from dataclasses import replace
+from functools import partial
 
 import cv2
 import numpy as np
@@ -11,13 +12,16 @@ from scipy import stats
 import gearshift
 from gearshift.bench import benchmark
 from gearshift.bench.meters import Meter, MeterError, Sensor
-from gearshift.bench.report import wording
+from gearshift.bench.pacing import Steps, steps_in_force
+from gearshift.bench.report import verdict
 from gearshift.evaluation import takes
 from gearshift.evaluation.intervals import ratio
 from gearshift.evaluation.scoring import accuracy_gain
 from gearshift.evaluation.takes import Excerpt
 from gearshift.footage import Clip, TimedFrame, find_clips
 from gearshift.footage.metrics import score_detections, score_identities, score_track
+from gearshift.runtime.gearbox import LoopSettings
+from gearshift.runtime.loop.late import DelayedExecutor
 from gearshift.runtime.support.errors import FootageError, UsageError
 from tests.bench.scenes import write_clip
 
@@ -39,8 +43,10 @@ def test_a_detectors_figures_are_those_of_its_tiers_with_decoding_left_out(price
     assert [policy.name for policy in results.policies] == [
         "mine",
         "strongest",
+        "strongest --raw",
         "fixed:tiny-80",
         *(f"every:{period}:tiny-{width}" for width in (160, 80) for period in (2, 3, 5)),
+        *(f"every:{period}:tiny-160+velocity" for period in (2, 3)),
     ]
     mine, schedule = results["mine"], results["every:3:tiny-160"]
     assert mine.latency.mean_ms == pytest.approx((23 * 80 + 22 * 40) / 45)
@@ -67,10 +73,12 @@ def test_a_detectors_figures_are_those_of_its_tiers_with_decoding_left_out(price
 
     # The simple alternatives beat this policy, and the summary must say so.
     assert results["every:5:tiny-80"].score < mine.score - 1, "the fastest schedule is not accurate enough"
-    assert mine.against_best_schedule.against == "every:5:tiny-160"
-    summary = "\n".join(wording.verdict(results, mine))
+    slack = results["every:5:tiny-160"].accuracy
+    assert slack["F1"] >= mine.score - 1 and slack["HOTA"] < mine.accuracy["HOTA"] - 1, "it holds in F1 alone"
+    assert mine.against_best_schedule.against == "every:2:tiny-160"
+    summary = "\n".join(verdict.comparisons(results, mine))
     assert "strongest tier: faster" in summary
-    assert "best schedule, every:5:tiny-160: slower" in summary
+    assert "best schedule, every:2:tiny-160: slower" in summary
 
 
 def test_an_inaccurate_alternative_is_not_called_the_best(priced, detector, street):
@@ -78,8 +86,9 @@ def test_an_inaccurate_alternative_is_not_called_the_best(priced, detector, stre
     policies = ["auto", "fixed:tiny-80", "every:5:tiny-80"]
     results = benchmark(detector, street, policies=policies, conf=0.5, max_frames=25, **ALONE)
     assert results["fixed:tiny-80"].score < results["strongest"].score - 10
-    summary = "\n".join(wording.verdict(results, results["auto"]))
-    assert "best fixed tier is the strongest" in summary and "No schedule is accurate enough" in summary
+    assert results["auto"].against_best_fixed_tier.against == "strongest"
+    summary = "\n".join(verdict.comparisons(results, results["auto"]))
+    assert "closest schedule" in summary and "best schedule" not in summary
     assert "strongest tier: no clear difference" in summary
     assert any("no calibration" in note for note in results.notes)
 
@@ -150,6 +159,67 @@ def test_joules_and_deadlines_in_both_modes(priced, tracker, chase):
     assert weak.against_strongest.energy.value == pytest.approx(0.42 / 0.8)
     assert weak.against_strongest.energy_above_idle.high == pytest.approx(0.5)
     assert [watts for _, watts in strong.timeline.power] == pytest.approx([10] * 17, rel=0.3)
+
+
+def test_an_answer_counts_from_the_moment_that_it_is_ready():
+    numbers = np.arange(3000)
+    prompt = steps_in_force(Steps(list(numbers / 10), [30.0] * 3000, offered=3000), fps=10)
+    assert set(numbers - prompt) == {0, 1} and np.mean(numbers - prompt) == pytest.approx(0.3, abs=0.005)
+    slow = Steps([0.0, 0.3, 0.6], [299.999] * 3, offered=9)
+    assert steps_in_force(slow, fps=10).tolist() == [-1, -1, -1, 0, 0, 0, 1, 1, 1]
+
+
+@pytest.mark.parametrize(("task", "footage"), [("detector", "street"), ("tracker", "chase")])
+def test_a_late_answer_is_scored_as_a_wrong_one(priced, request, task, footage):
+    def strongest_at(fps):
+        clip = replace(find_clips(request.getfixturevalue(footage))[0], fps=fps, retimed=True)
+        options = ALONE | {"paced": True, "window_s": 30 / fps, "meter": False}
+        return benchmark(request.getfixturevalue(task), clip, policies="strongest", **options)["strongest"]
+
+    in_time, late = strongest_at(1), strongest_at(120)
+    metric = next(iter(in_time.accuracy))
+    assert in_time.paced.missed_share == 0 and late.paced.missed_share == 1
+    assert in_time.paced.accuracy[metric] == pytest.approx(in_time.score, abs=5), "other frames, but as good"
+    assert late.paced.accuracy[metric] < late.score - 20
+
+
+def test_a_brief_run_spends_its_time_on_what_is_tested(priced, detector, street):
+    results = benchmark(
+        detector, street, meter=False, brief=True, max_frames=10, **QUICK | {"paced": True, "rounds": 2}
+    )
+    in_full = [policy.name for policy in results.policies if len(policy.round_means_ms) == 2]
+    assert in_full == [policy.name for policy in results.policies if policy.paced] == ["auto", "strongest"]
+    assert results.setup.settings["window"] == "1 s"
+    assert results["fixed:tiny-80"].against_strongest.speed.value == pytest.approx(2)
+    roles = [row[0] for row in verdict.table(results).rows]
+    assert roles[:2] == ["chosen", "plain network"] and roles[-2:] == ["best fixed tier", "best schedule"]
+
+
+def test_realtime_is_paced_beside_the_waiting_loop_and_checked_on_its_own(priced, monkeypatch, detector, street):
+    def in_replay(settings, *arguments, executor=LoopSettings.executor):
+        inline = executor(replace(settings, realtime=False), *arguments)
+        return DelayedExecutor(inline, dict.fromkeys(inline.tiers, 0.08)) if settings.realtime else inline
+
+    def quick_unless_waiting(model, *arguments, update=gearshift.Detector.update):
+        return (model.loop.update if model.realtime else partial(update, model))(*arguments)
+
+    monkeypatch.setattr(LoopSettings, "executor", in_replay)
+    monkeypatch.setattr(gearshift.Detector, "update", quick_unless_waiting)
+    clip = replace(find_clips(street)[0], fps=30, retimed=True)
+    results = benchmark(detector, clip, meter=False, window_s=1, **ALONE | {"paced": True})
+    waiting, realtime = results["auto"].paced, results["auto"].realtime
+    assert (waiting.missed_share, realtime.missed_share) == (1, 0) and results["strongest"].realtime is None
+    assert realtime.tier_shares["coast"] == pytest.approx(2 / 3, abs=0.04)
+    assert realtime.accuracy["F1"] > waiting.accuracy["F1"]
+    assert verdict.failures(results) and not verdict.failures(results, realtime=True)
+
+
+def test_labels_for_another_size_are_refused_and_leave_no_report(priced, detector, tmp_path):
+    rows = write_clip(tmp_path / "clip") / "gt/gt.txt"
+    np.savetxt(rows, np.loadtxt(rows, delimiter=",") * [1, 1, 0.5, 0.5, 0.5, 0.5, 1, 1, 1], "%g", ",")
+    with pytest.raises(FootageError, match="scaled by about"):
+        benchmark(detector, tmp_path / "clip", tmp_path / "report", **ALONE)
+    assert not (tmp_path / "report").exists()
 
 
 def test_a_meter_that_fails_costs_only_the_joules(priced, tracker, chase):

@@ -144,6 +144,31 @@ def test_the_command_prints_its_tables_and_saves_when_it_is_terminated(
     assert signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
 
 
+@pytest.mark.parametrize(
+    ("options", "failure"),
+    [
+        ("--fps 5", ""),
+        ("--fps 5 --no-paced --all", ""),
+        ("--fps 30", r"auto misses \d+ of the camera's"),
+        ("--fps 30 --no-paced", "auto takes 80.0 ms a frame, and those of street come every 33.3"),
+        ("--fps 5 --policy fixed:tiny-80 --conf 0.5", r"fixed:tiny-80 loses [\d.]+ points of F1.* points of HOTA"),
+        ("--fps 5 --policy fixed:tiny-80 --conf 0.5 --no-labels", r"loses [\d.]+ points of F1.* points of HOTA"),
+    ],
+)
+def test_check_fails_on_the_tolerance_or_the_frame_rate(
+    priced, no_charts, monkeypatch, detector, street, tmp_path, options, failure
+):
+    monkeypatch.setattr(harness, "measure_footprint", lambda *arguments: None)
+    options += " --check --device cpu --no-baselines --no-energy --rounds 1 --start 0.4 --frames 10"
+    done = CliRunner().invoke(make_app(), ["bench", str(detector), str(street), "-o", str(tmp_path), *options.split()])
+    said = " ".join(done.stdout.split())
+    assert done.exit_code == (3 if failure else 0), done.exception
+    assert re.search(f"The check failed: .*{failure}" if failure else "The check passed", said)
+    assert ("over the tolerance" in said) == ("points" in failure)
+    (clip,) = saved(tmp_path).clips
+    assert (clip.first_frame, clip.frames, clip.labelled) == (0.4 * clip.fps, 10, "--no-labels" not in options)
+
+
 def test_calibrating_for_energy_needs_a_meter_and_hands_it_over(clock, root, monkeypatch, tracker, chase):
     class Reached(Exception):
         pass

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from gearshift.bench.machine import Watch
-from gearshift.bench.measuring.windows import Stint, WindowRound, excerpt_at, run_stint
+from gearshift.bench.measuring.windows import Stint, WindowRound, excerpt_at, run_stint, settle_s
 from gearshift.bench.meters import Meter, MeterError
 from gearshift.bench.pacing import idle_watts
 from gearshift.evaluation.contest import Heartbeat, Runs, time_round, turns_on, warm_up
@@ -29,6 +29,8 @@ class Plan:
     rounds: int
     paced: bool
     window_s: float
+    in_full: frozenset[str]
+    """The candidates that get it all. The others get one round back to back, and windows only if there is a meter."""
 
 
 class Session:
@@ -37,6 +39,7 @@ class Session:
     def __init__(
         self,
         runners: Mapping[str, LoopRunner],
+        realtime: Mapping[str, LoopRunner],
         takes: Sequence[Take],
         plan: Plan,
         meter: Meter | None,
@@ -44,6 +47,10 @@ class Session:
         progress: Progress,
     ) -> None:
         self._runners, self._plan, self._meter, self._watch, self._progress = runners, plan, meter, watch, progress
+        self._in_full = {name: runner for name, runner in runners.items() if name in plan.in_full}
+        windowed = runners if meter else self._in_full
+        # In the order of `WindowRound`'s fields: paced, back to back, and in real time.
+        self._modes = (windowed if plan.paced else {}, windowed if meter else {}, realtime if plan.paced else {})
         self._random = np.random.default_rng(0)
         self.takes = takes
         self.runs: list[Runs] = [{} for _ in takes]
@@ -56,34 +63,40 @@ class Session:
         heartbeat = self._counting("Timing back to back", frames)
         for take, runs in zip(self.takes, self.runs, strict=True):
             warm_up(self._runners, take)
-            for _ in range(rounds):
-                time_round(self._runners, take, runs, self._random, heartbeat)
+            first_round: Runs = {}
+            time_round(self._runners, take, first_round, self._random, heartbeat)
+            take.require_labels_meet(first_round[STRONGEST].answers)
+            runs.update(first_round)
+            yield
+            for _ in range(rounds - 1):
+                time_round(self._in_full, take, runs, self._random, heartbeat)
                 yield
-            time_stages(self._runners, take, runs, self._random, heartbeat)
-        if modes := self._plan.paced + bool(self._meter):
+            time_stages(self._in_full, take, runs, self._random, heartbeat)
+        if stints := sum(map(len, self._modes)):
             label = "Measuring energy" if self._meter else "Timing at the camera's pace"
-            heartbeat = self._counting(label, rounds * modes * len(self._runners))
+            heartbeat = self._counting(label, rounds * stints)
             for done in range(rounds):
                 yield
                 self.windows.append(self._window_round((done + 0.5) / rounds, heartbeat))
 
     def _window_round(self, share: float, heartbeat: Heartbeat) -> WindowRound:
         plan, meter = self._plan, self._meter
-        excerpt = excerpt_at(share, self.takes, [runs[STRONGEST] for runs in self.runs], plan.window_s)
+        strongest = [runs[STRONGEST] for runs in self.runs]
+        take, start, excerpt = excerpt_at(share, self.takes, strongest, settle_s(meter) + plan.window_s)
         try:
             idle_w = idle_watts(meter, plan.window_s) if meter else math.nan
         except MeterError as error:
             logger.warning("Idle power was not measured. %s", error)
             idle_w = math.nan
 
-        def stints(paced: bool) -> dict[str, Stint]:
+        def stints(runners: Mapping[str, LoopRunner], paced: bool) -> dict[str, Stint]:
             finished = {}
-            for name in shuffled(self._runners, self._random):
-                finished[name] = run_stint(self._runners[name], excerpt, plan.window_s, meter, paced=paced)
+            for name in shuffled(runners, self._random):
+                finished[name] = run_stint(runners[name], excerpt, plan.window_s, meter, paced=paced)
                 heartbeat(1)
             return finished
 
-        return WindowRound(excerpt.fps, idle_w, stints(True) if plan.paced else {}, stints(False) if meter else {})
+        return WindowRound(take, start, idle_w, *map(stints, self._modes, (True, False, True)))
 
     def _counting(self, label: str, total: int) -> Heartbeat:
         done = 0

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from gearshift.bench.meters import Energy, Meter, MeterError
-from gearshift.bench.pacing import SETTLE_S, Steps, repeat
-from gearshift.evaluation.contest import Run
+from gearshift.bench.pacing import SETTLE_S, Steps, repeat, steps_in_force
+from gearshift.evaluation.contest import Run, Showing
 from gearshift.evaluation.running import Answer, Runner
 from gearshift.evaluation.takes import Excerpt, Take
 
@@ -27,21 +27,42 @@ class Stint:
     tiers: list[str]
     confidence: list[float]
     energy: Energy | None
+    in_force: list[tuple[int, Answer]]
+    """For each frame that came at a camera's pace: its place in the excerpt, and the newest answer that was ready."""
 
 
 @dataclass(frozen=True)
 class WindowRound:
     """Every candidate's windows on one excerpt."""
 
-    fps: float
+    take: Take
+    start: int
+    """The excerpt's first frame in the take."""
     idle_w: float
     """NaN if it was not measured."""
     paced: dict[str, Stint]
     back_to_back: dict[str, Stint]
+    realtime: dict[str, Stint]
+    """Paced too, with the networks in the background."""
+
+    @property
+    def fps(self) -> float:
+        """The camera's pace."""
+        return self.take.clip.fps
+
+    def showing(self, stint: Stint) -> Showing:
+        """Return what a paced stint showed, on the take's frames."""
+        places, answers = zip(*stint.in_force, strict=True)
+        return Showing(self.take, [self.start + place for place in places], answers)
 
 
-def excerpt_at(share: float, takes: Sequence[Take], strongest: Sequence[Run], seconds: float) -> Excerpt:
-    """Decode the footage around a share of the way through it. A tracker's target is the strongest tier's box."""
+def excerpt_at(
+    share: float, takes: Sequence[Take], strongest: Sequence[Run], seconds: float
+) -> tuple[Take, int, Excerpt]:
+    """Decode the footage around a share of the way through it, and return also its take and its first frame there.
+
+    A tracker's target is the strongest tier's box.
+    """
     ends = np.cumsum([take.clip.frame_count for take in takes])
     index = int(np.searchsorted(ends, share * ends[-1], side="right"))
     take, answers = takes[index], strongest[index].answers
@@ -51,7 +72,12 @@ def excerpt_at(share: float, takes: Sequence[Take], strongest: Sequence[Run], se
     while start and take.target_xyxy is not None and not answers[start - 1].confidence[0]:
         start -= 1  # the target was lost there, and its box holds only background
     target = answers[start - 1].xyxy[0] if start and take.target_xyxy is not None else take.target_xyxy
-    return Excerpt(list(take.clip.cut(start, start + length).frames()), take.clip.fps, target)
+    return take, start, Excerpt(list(take.clip.cut(start, start + length).frames()), take.clip.fps, target)
+
+
+def settle_s(meter: Meter | None) -> float:
+    """Return how long a candidate runs before its window."""
+    return SETTLE_S if meter else UNMETERED_SETTLE_S
 
 
 def run_stint(runner: Runner, excerpt: Excerpt, seconds: float, meter: Meter | None, *, paced: bool) -> Stint:
@@ -64,14 +90,18 @@ def run_stint(runner: Runner, excerpt: Excerpt, seconds: float, meter: Meter | N
         frame = excerpt.frame(first + number)
         results.append(runner.update(frame.pixels, frame.timestamp_s))
 
-    first += repeat(step, SETTLE_S if meter else UNMETERED_SETTLE_S, fps).offered
-    results.clear()
+    first += repeat(step, settle_s(meter), fps).offered
+    del results[:-1]  # which is in force until the window's first answer
     with meter.window() if meter else nullcontext() as window:
         steps = repeat(step, seconds, fps)
-    answers: list[Answer] = list(map(runner.read, results))
+    before, *answers = map(runner.read, results)
+    in_force = [
+        (excerpt.place_of(number), answers[step] if step >= 0 else before)
+        for number, step in enumerate(steps_in_force(steps, fps).tolist() if fps else (), first)
+    ]
     try:
         energy = window.energy if window else None
     except MeterError as error:
         logger.warning("A window's energy was not measured. %s", error)
         energy = None
-    return Stint(steps, [each.tier for each in answers], [each.mean_confidence for each in answers], energy)
+    return Stint(steps, [each.tier for each in answers], [each.mean_confidence for each in answers], energy, in_force)

@@ -9,9 +9,8 @@ import numpy as np
 from matplotlib import rc_context
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
-from gearshift.bench.results import Latency, PolicyResult, Results
+from gearshift.bench.results import PolicyResult, Results
 from gearshift.runtime.bundle.manifest import COAST
 from gearshift.runtime.policies.registry import STRONGEST
 
@@ -21,6 +20,7 @@ STYLES = {
     "strongest": ("#222222", "s"),
     "fixed tier": ("#777777", "s"),
     "schedule": ("#0072b2", "o"),
+    "plain network": ("#cc79a7", "X"),
 }
 _LOOK = {
     "svg.fonttype": "none",
@@ -69,9 +69,8 @@ def _draw_trade(axes: Axes, results: Results, cost: dict[str, float]) -> None:
             front = kind == "policy"
             axes.errorbar(x, y, spans, fmt="none", ecolor=colour, alpha=0.8 if front else 0.3, lw=1)
             axes.plot(x, y, marker, color=colour, ms=9 if front else 6, label=kind, zorder=3 + front)
-    axes.set_xscale("log")
-    axes.margins(x=0.2, y=0.08)
-    _plain_log_ticks(axes)
+    axes.margins(y=0.08)
+    axes.set_xlim(0, 1.2 * max(cost.values()))
     axes.set_ylim(*np.clip(axes.get_ylim(), -1, 101 if results.reference == "labels" else None))
     axes.set_ylabel(results.metric)
     axes.legend(loc="lower right", fontsize=9)
@@ -108,22 +107,22 @@ def _name_points(axes: Axes, points: dict[str, tuple[float, float]]) -> None:
 def latency_distributions(results: Results) -> Figure:
     """Draw, for each policy, where its frames' times lie."""
     policies = results.policies
-    modes: dict[str, list[Latency]] = {"back to back": [policy.latency for policy in policies]}
+    modes = {"back to back": {row: policy.latency for row, policy in enumerate(policies)}}
     if results.paced_fps:
-        modes["at the camera's pace"] = [policy.paced.latency for policy in policies if policy.paced]
+        modes["at the camera's pace"] = {row: each.paced.latency for row, each in enumerate(policies) if each.paced}
     figure = Figure(figsize=(WIDTH_IN, 1.2 + 0.3 * len(policies)), layout="constrained")
     panels = figure.subplots(1, len(modes), sharex=True, sharey=True, squeeze=False)[0]
     for axes, (mode, latencies) in zip(panels, modes.items(), strict=True):
-        for row, (policy, latency) in enumerate(zip(policies, latencies, strict=True)):
-            axes.vlines(latency.percentiles_ms, row - 0.3, row + 0.3, color=STYLES[policy.kind][0], alpha=0.3, lw=1.2)
+        for row, latency in latencies.items():
+            colour = STYLES[policies[row].kind][0]
+            axes.vlines(latency.percentiles_ms[:-1], row - 0.3, row + 0.3, color=colour, alpha=0.3, lw=1.2)
         for field, marker in (("median", "o"), ("p95", "^"), ("p99", "x")):
-            times_ms = [getattr(latency, f"{field}_ms") for latency in latencies]
-            axes.plot(times_ms, range(len(policies)), marker, color="black", mfc="white", ms=5, label=field)
-        axes.set_xscale("log")
+            times_ms = [getattr(latency, f"{field}_ms") for latency in latencies.values()]
+            axes.plot(times_ms, list(latencies), marker, color="black", mfc="white", ms=5, label=field)
         axes.set_xlabel(f"ms, {mode}")
     if results.paced_fps:
         panels[1].axvline(1000 / max(results.paced_fps), color="#cc0000", ls="--", lw=1, label="deadline")
-    _plain_log_ticks(panels[0])
+    panels[0].set_xlim(left=0)
     panels[0].set_yticks(range(len(policies)), [policy.name for policy in policies])
     panels[0].set_ylim(len(policies) - 0.4, -0.6)
     figure.legend(*panels[-1].get_legend_handles_labels(), loc="upper right", ncols=4, fontsize=9, frameon=False)
@@ -161,11 +160,3 @@ def timeline(results: Results, policy: PolicyResult) -> Figure:
         power[0].set_ylim(0, 1.1 * max(watts for line in (ours, theirs) for _, watts in line.power))
     figure.axes[-1].set(xlabel="seconds", xlim=(0, edges_s[-1]))
     return figure
-
-
-def _plain_log_ticks(axes: Axes) -> None:
-    low, high = axes.get_xlim()
-    steps = (1,) if high > 1000 * low else (1, 2, 5) if high > 5 * low else (1, 1.2, 1.5, 2, 2.5, 3, 4, 5, 6, 8)
-    axes.xaxis.set_major_locator(LogLocator(subs=steps))
-    axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
-    axes.xaxis.set_minor_formatter(NullFormatter())

@@ -8,7 +8,7 @@ from html import escape
 
 from matplotlib.figure import Figure
 
-from gearshift.bench.report import charts, wording
+from gearshift.bench.report import charts, verdict, wording
 from gearshift.bench.report.wording import ReportTable, figure
 from gearshift.bench.results import FORMAT, Results
 
@@ -40,24 +40,23 @@ _METHOD = (
     "Intervals are 95%, by a paired jackknife over clips or long stretches of them, and for energy over rounds. "
     "They speak for footage like this, on this machine.",
     "The best fixed tier or schedule is the fastest of those run that is within the tolerance, or no less accurate "
-    "than the policy. It is picked with hindsight, on this footage.",
-    "A policy looks better than it is on the footage that it was calibrated on. The harness cannot tell if this is.",
+    "than the policy, in each score that the tolerance holds for. It is picked with hindsight, on this footage.",
 )
 
 
 def render_page(results: Results) -> str:
     """Return the page. All text passes through `escape`."""
     setup = results.setup
-    tested = [policy for policy in results.policies if policy.kind == "policy"]
+    tested = [policy for policy in results.policies if policy.tested]
     table = partial(_table, tested={policy.name for policy in tested})
     energy = [*map(table, wording.energy_tables(results)), table(wording.energy_ratio_table(results))]
     frames = sum(clip.frames for clip in results.clips)
-    verdicts = [wording.verdict(results, policy) for policy in tested]
     body = [
         _tag("h1", f"Benchmark of {setup.bundle}"),
         _tag("p", f"{frames} frames, {setup.device}, {setup.started}", "note"),
-        *(_tag("p", warning, "warning") for warning in wording.warnings(results)),
-        *(_tag("p", cost) + _list(comparisons) for cost, *comparisons in verdicts),
+        *(_tag("p", warning, "warning") for warning in verdict.warnings(results)),
+        *(_tag("p", verdict.sentence(results, policy)) for policy in tested),
+        table(verdict.table(results)),
         *(_tag("p", note, "note") for note in results.notes),
         _tag("h2", "Cost against accuracy"),
         _picture(
@@ -65,6 +64,7 @@ def render_page(results: Results) -> str:
             "Up and to the left is better. The band is the tolerance; bars are the intervals of the difference from "
             "the strongest tier.",
         ),
+        *(_tag("h3", policy.name) + _list(verdict.comparisons(results, policy)) for policy in tested),
         table(wording.overview(results)),
         table(wording.accuracy_table(results)),
         _tag("h2", "Latency"),
@@ -114,7 +114,7 @@ def _conditions(results: Results) -> dict[str, str]:
 
 
 def _footage(results: Results) -> ReportTable:
-    shown = [policy for policy in results.policies if policy.kind in ("policy", "strongest")]
+    shown = [policy for policy in results.policies if policy.tested or policy.kind == "strongest"]
     headings = ["clip", "frames", "size", "fps", "labels", "rounds"]
     headings += [f"{policy.name}\n{column}" for policy in shown for column in ("ms", "points")]
     rows = []

@@ -1,9 +1,9 @@
-"""The sentences and tables that the terminal and the page share, as plain text."""
+"""The tables that the terminal and the page share, as plain text."""
 
 import math
 from dataclasses import dataclass
 
-from gearshift.bench.results import Comparison, EnergyUse, Latency, PolicyResult, Results
+from gearshift.bench.results import EnergyUse, Latency, Results, held_to_tolerance
 from gearshift.evaluation.intervals import Estimate
 from gearshift.evaluation.standings import NOT_MEASURED, figure
 from gearshift.runtime.support.stopwatch import STAGES
@@ -28,48 +28,6 @@ def with_interval(estimate: Estimate | None, form: str = ".2f") -> str:
     return f"{estimate.value:{form}} ({estimate.low:{form}} to {estimate.high:{form}})"
 
 
-def warnings(results: Results) -> list[str]:
-    """Return why the figures should not be taken at their word."""
-    found = [] if results.complete else ["This run did not finish. The figures are from the part that did."]
-    if causes := results.conditions.spoiled_by:
-        found.append(f"This run was disturbed, so its times and joules are in doubt. {' '.join(causes)}")
-    return found
-
-
-def verdict(results: Results, policy: PolicyResult) -> list[str]:
-    """Return a policy's cost, and how it compares with the strongest tier and the best fixed tier and schedule."""
-    paced, tolerance = policy.paced, results.setup.tolerance
-    energy = paced.energy if paced else policy.energy
-    cost = f"{policy.name} takes {figure(policy.latency.mean_ms)} ms a frame back to back"
-    if energy:
-        cost += f" and {figure(energy.joules_per_frame)} J" + (" at the camera's pace" if paced else "")
-    lines = [f"{cost}, at {policy.score:.1f} {results.metric}."]
-    if paced and paced.missed_deadlines:
-        lines[0] += f" It misses {paced.missed_deadlines} of the camera's {paced.offered_frames} deadlines."
-    if -policy.against_strongest.accuracy_gain.value > tolerance:
-        lines[0] += f" On this footage it loses more than the tolerance of {tolerance:g}."
-    lines.append(_against("the strongest tier", policy.against_strongest))
-    least_score = min(policy.score, results["strongest"].score - tolerance)
-    for kind, best in (("fixed tier", policy.against_best_fixed_tier), ("schedule", policy.against_best_schedule)):
-        if not any(each.kind == kind for each in results.policies) or best is None:
-            lines.append(f"No {'other ' * (kind == 'fixed tier')}{kind} was run.")
-        elif best.against == "strongest":
-            lines.append("The best fixed tier is the strongest: none that is faster is accurate enough.")
-        elif results[best.against].score < least_score:
-            lines.append(f"No {kind} is accurate enough. " + _against(f"the closest, {best.against}", best))
-        else:
-            lines.append(_against(f"the best {kind}, {best.against}", best))
-    return lines
-
-
-def _against(rival: str, comparison: Comparison) -> str:
-    speed = comparison.speed
-    outcome = "faster" if speed.low > 1 else "slower" if speed.high < 1 else "no clear difference in speed"
-    energy = f"; {with_interval(comparison.energy)} times the energy" if comparison.energy else ""
-    gain = with_interval(comparison.accuracy_gain, "+.1f")
-    return f"Against {rival}: {outcome}, at {with_interval(speed)} times its speed{energy}; {gain} points."
-
-
 def overview(results: Results) -> ReportTable:
     """Return the table that is read first."""
     headings = ["policy", "mean ms", "p99 ms", "speed over strongest", results.metric, "against strongest"]
@@ -84,22 +42,7 @@ def overview(results: Results) -> ReportTable:
         ]
         for policy in results.policies
     ]
-    return ReportTable("Back to back", headings, rows, "Intervals are 95%.")
-
-
-def brief(results: Results) -> ReportTable:
-    """Return an overview that fits a terminal of 80 columns."""
-    rows = []
-    for policy in results.policies:
-        speed = policy.against_strongest.speed
-        interval = f" ({figure(speed.low)}-{figure(speed.high)})" if speed.low < speed.high else ""
-        rows.append(
-            [policy.name, *_percentiles(policy.latency)[:4], figure(speed.value) + interval, f"{policy.score:.1f}"]
-        )
-    metric = next(iter(results.policies[0].accuracy)).replace(" ", "\n")
-    headings = ["policy", "mean", "p50", "p95", "p99", "speed over\nstrongest (95%)", metric]
-    note = "" if results.reference == "labels" else "With no labels, accuracy is agreement with the strongest tier."
-    return ReportTable("Back to back, in ms", headings, rows, note)
+    return ReportTable("Every candidate", headings, rows, "Intervals are 95%.")
 
 
 def latency_table(results: Results) -> ReportTable:
@@ -111,23 +54,30 @@ def latency_table(results: Results) -> ReportTable:
     return ReportTable("Whole update, back to back, in ms", ["policy", *_PERCENTILES, "mean of each round"], rows)
 
 
-def paced_table(results: Results) -> ReportTable | None:
-    """Return the percentiles and deadlines at the camera's pace."""
-    rows = [
-        [
-            policy.name,
-            *_percentiles(paced.latency),
-            f"{paced.missed_deadlines}/{paced.offered_frames}",
-            str(paced.dropped_frames),
-            f"{paced.tier_shares.get('coast', 0):.0%}",
-        ]
+def paced_table(results: Results, in_full: bool = True) -> ReportTable | None:
+    """Return the times, deadlines and accuracy at the camera's pace; or only those that fit a terminal."""
+    modes = [
+        (policy.name + mode, paced)
         for policy in results.policies
-        if (paced := policy.paced)
+        for mode, paced in (("", policy.paced), (", realtime", policy.realtime))
+        if paced and (in_full or policy.tested or policy.kind == "strongest")
     ]
+    if not modes:
+        return None
+    headings = ["policy", *(_PERCENTILES if in_full else ("mean ms", "p99 ms")), "missed"]
+    headings += ["dropped", "coasted"] * in_full + list(held_to_tolerance(modes[0][1].accuracy))
+    rows = []
+    for name, paced in modes:
+        times = _percentiles(paced.latency)
+        more = [str(paced.dropped_frames), f"{paced.tier_shares.get('coast', 0):.0%}"]
+        scores = map("{:.1f}".format, held_to_tolerance(paced.accuracy).values())
+        rows.append([name, *(times if in_full else times[::3]), f"{paced.missed_share:.0%}", *more * in_full, *scores])
     rates = " and ".join(f"{fps:.3g}" for fps in sorted(set(results.paced_fps)))
-    note = "A deadline is missed when the next frame comes first. A busy policy drops frames, and those count too."
-    headings = ["policy", *_PERCENTILES, "missed", "dropped", "coasted"]
-    return ReportTable(f"Paced at {rates} frames a second, in ms", headings, rows, note) if rows else None
+    note = (
+        "An answer counts from the moment that it is ready, and has missed its deadline if the next frame came first. "
+        f"These scores are of excerpts: {modes[0][1].offered_frames} frames."
+    )
+    return ReportTable(f"Paced at {rates} frames a second", headings, rows, note)
 
 
 def energy_tables(results: Results) -> list[ReportTable]:
@@ -164,11 +114,12 @@ def stage_tables(results: Results) -> list[ReportTable]:
             *(f"{policy.stage_ms[stage].mean_ms:.3f}" if stage in policy.stage_ms else "" for stage in stages),
         ]
         for policy in results.policies
+        if policy.stage_ms
     ]
     spreads = [
         [policy.name, stage, *(f"{ms:.3f}" for ms in (spent.median_ms, spent.p95_ms, spent.p99_ms))]
         for policy in results.policies
-        if policy.kind in ("policy", "strongest")
+        if policy.tested or policy.kind == "strongest"
         for stage, spent in policy.stage_ms.items()
     ]
     note = (

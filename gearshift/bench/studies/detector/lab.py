@@ -89,8 +89,8 @@ class DetectorLab(DetectorTrial):
             yield HeldOut(fit, others, self.raw_scores(fit.model.bank, others.x, others.cross_layer))
 
     def parts(self, rig: Rig, stopwatch: Stopwatch, replay: bool) -> tuple[Tracks, Executor]:
-        """Return a detector's parts. In the paper each tier answers alone, so no tier outranks another."""
-        objects, executor = super().parts(rig, stopwatch, replay)
+        """Return a detector's parts. In the paper each tier's own boxes are the answer, and none outranks another."""
+        objects, executor = super().parts(replace(rig, raw=self.as_published), stopwatch, replay)
         assert isinstance(objects, KnownObjects)
         if self.as_published:
             objects.ranks = dict.fromkeys(objects.ranks, 0)

@@ -14,6 +14,7 @@ from gearshift.evaluation.running import Answer
 from gearshift.evaluation.scoring import accuracy_of, object_points
 from gearshift.footage import read_object_labels
 from gearshift.footage.datasets import is_label_name
+from gearshift.footage.labels.fit import require_labels_meet_boxes
 from gearshift.footage.labels.tables import read_table
 from gearshift.runtime.images.boxes import xywh_to_xyxy
 from gearshift.runtime.support.errors import FootageError, UsageError
@@ -35,6 +36,7 @@ def replay_detections(folder: Path, labels_path: Path, gflops: Mapping[str, floa
     boxes = {tier: _read_boxes(path, len(labels)) for tier, (path, _) in costs.items()}
     truths = [ObjectTruth(frame, np.ones(len(frame))) for frame in labels]
     cost = {tier: each for tier, (_, each) in costs.items()}
+    require_labels_meet_boxes(str(labels_path), labels.frames, boxes[list(cost)[-1]])
     frames, starts = np.arange(len(labels)), np.arange(0, len(labels), WINDOW_FRAMES)
 
     def held(tier: str, period: int) -> np.ndarray:

@@ -1,0 +1,113 @@
+"""What a benchmark found, for somebody who reads only a few lines, and for a CI job."""
+
+from gearshift.bench.report.wording import ReportTable, with_interval
+from gearshift.bench.results import Comparison, PolicyResult, Results, held_to_tolerance, shortfall
+from gearshift.evaluation import standings
+from gearshift.evaluation.standings import Standing, figure, standings_table
+from gearshift.runtime.policies.registry import STRONGEST
+
+MAX_MISSED_SHARE = 0.05
+"""A frame rate is held if no more of the frames than this miss their deadline."""
+
+
+def sentence(results: Results, policy: PolicyResult) -> str:
+    """Say what a policy saves and loses, and whether that is within the tolerance."""
+    strongest, tolerance = results[STRONGEST], results.setup.tolerance
+    plain = next((each for each in results.policies if each.kind == "plain network"), strongest)
+    saved = round(1 - policy.latency.mean_ms / plain.latency.mean_ms, 2)
+    time = f"{abs(saved):.0%} {'less' if saved > 0 else 'more'} than" if saved else "the same as"
+    scores = held_to_tolerance(policy.accuracy)
+    gains = {metric: round(score - strongest.accuracy[metric], 1) for metric, score in scores.items()}
+    changes = [
+        f"{'gains' if gain > 0 else 'loses'} {abs(gain):.1f} points of {metric}" if gain else f"loses no {metric}"
+        for metric, gain in gains.items()
+    ]
+    return (
+        f"{policy.name} takes {figure(policy.latency.mean_ms)} ms a frame, {time} the strongest network on every "
+        f"frame, and is {'over' if _excess_losses(results, policy) else 'within'} the tolerance of {tolerance:g}: "
+        f'beside "{STRONGEST}" it {" and ".join(changes)}.'
+    )
+
+
+def table(results: Results) -> ReportTable:
+    """Return the policies under test beside the plain network, and the best fixed tier and schedule."""
+    tested = [policy for policy in results.policies if policy.tested]
+    rivals = {policy.name: standings.PLAIN for policy in results.policies if policy.kind == "plain network"}
+    rivals[STRONGEST] = standings.EVERY_FRAME
+    for policy in tested:
+        rivals |= {comparison.against: role for role, comparison in _best_rivals(results, policy).items()}
+    rows = [_standing(standings.CHOSEN, policy) for policy in tested]
+    rows += [_standing(role, results[name]) for name, role in rivals.items() if not results[name].tested]
+    return ReportTable("Back to back", *standings_table(rows))
+
+
+def comparisons(results: Results, policy: PolicyResult) -> list[str]:
+    """Return how a policy compares with the strongest tier and the best fixed tier and schedule, with intervals."""
+    rivals = {"strongest tier": policy.against_strongest} | {
+        f"{role}, {comparison.against}": comparison
+        for role, comparison in _best_rivals(results, policy).items()
+        if comparison.against != STRONGEST
+    }
+    metric = next(iter(policy.accuracy))
+    return [_against(rival, each, metric) for rival, each in rivals.items() if each.against != policy.name]
+
+
+def warnings(results: Results) -> list[str]:
+    """Return why the figures should not be taken at their word."""
+    found = [] if results.complete else ["This run did not finish. The figures are from the part that did."]
+    if causes := results.conditions.spoiled_by:
+        found.append(f"This run was disturbed, so its times and joules are in doubt. {' '.join(causes)}")
+    if seen := [f"{clip.calibrated_on:.0%} of {clip.name}" for clip in results.clips if clip.calibrated_on]:
+        found.append(f"The bundle was calibrated on {', '.join(seen)}, which flatters auto. Try other footage.")
+    return found
+
+
+def failures(results: Results, *, realtime: bool = False) -> list[str]:
+    """Return where a policy under test holds neither the tolerance nor the frame rate, with or without `realtime`."""
+    found = []
+    for policy in (policy for policy in results.policies if policy.tested):
+        for metric, loss in _excess_losses(results, policy).items():
+            tolerance = results.setup.tolerance
+            found.append(f"{policy.name} loses {loss:.2f} points of {metric}, and the tolerance is {tolerance:g}.")
+        if paced := policy.realtime if realtime else policy.paced:
+            if paced.missed_share > MAX_MISSED_SHARE:
+                missed = f"{paced.missed_deadlines} of the camera's {paced.offered_frames} deadlines"
+                found.append(f"{policy.name} misses {missed}, and {MAX_MISSED_SHARE:.0%} are allowed.")
+            continue
+        for clip, mean_ms in zip(results.clips, policy.clip_means_ms, strict=True):
+            if mean_ms > (period_ms := 1000 / clip.fps):
+                pace = f"those of {clip.name} come every {figure(period_ms)}"
+                found.append(f"{policy.name} takes {figure(mean_ms)} ms a frame, and {pace}.")
+    return found
+
+
+def _standing(role: str, policy: PolicyResult) -> Standing:
+    latency = policy.latency
+    return Standing(role, policy.name, latency.mean_ms, latency.p99_ms, held_to_tolerance(policy.accuracy))
+
+
+def _excess_losses(results: Results, policy: PolicyResult) -> dict[str, float]:
+    scores = held_to_tolerance(results[STRONGEST].accuracy)
+    losses = {metric: best - policy.accuracy[metric] for metric, best in scores.items()}
+    return {metric: loss for metric, loss in losses.items() if loss > results.setup.tolerance + 1e-9}
+
+
+def _best_rivals(results: Results, policy: PolicyResult) -> dict[str, Comparison]:
+    """Return them by role. A kind that was not run has no best, and a schedule that loses too much is not called so."""
+    rivals = {}
+    if policy.against_best_fixed_tier and any(each.kind == "fixed tier" for each in results.policies):
+        rivals[standings.BEST_TIER] = policy.against_best_fixed_tier
+    if best := policy.against_best_schedule:
+        falls_short = shortfall(results[best.against], policy, results[STRONGEST], results.setup.tolerance)
+        rivals["closest schedule" if falls_short else standings.BEST_SCHEDULE] = best
+    return rivals
+
+
+def _against(rival: str, comparison: Comparison, metric: str) -> str:
+    speed = comparison.speed
+    outcome = "faster" if speed.low > 1 else "slower" if speed.high < 1 else "no clear difference in speed"
+    parts = [f"Against the {rival}: {outcome}, at {with_interval(speed)} times its speed"]
+    parts += [f"{with_interval(comparison.energy)} times the energy"] if comparison.energy else []
+    gains = {metric: comparison.accuracy_gain, "HOTA": comparison.hota_gain}
+    parts += [f"{with_interval(gain, '+.1f')} {name}" for name, gain in gains.items() if gain]
+    return "; ".join(parts) + "."
