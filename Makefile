@@ -80,3 +80,11 @@ $(UV):
 .venv-ros/ready: .venv-ros/messages pyproject.toml
 	$(UV) pip install --quiet --python .venv-ros pytest --editable '.[onnx]'
 	touch $@
+
+# Real GStreamer pipelines, on Debian 13's OpenCV. It needs apt, and unpacks 1.3 GB.
+.PHONY: test-gstreamer
+test-gstreamer: .venv-gstreamer/python
+	.venv-gstreamer/python -m pytest tests/gstreamer
+
+.venv-gstreamer/python: tests/gstreamer/set_up.sh
+	bash $< $(@D)

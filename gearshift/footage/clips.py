@@ -11,7 +11,7 @@ from gearshift.footage.labels.files import read_object_labels, read_target_label
 from gearshift.footage.labels.fit import require_labels_fit
 from gearshift.footage.labels.kinds import ObjectLabels, TargetLabels
 from gearshift.footage.sources.images import images_of
-from gearshift.footage.sources.opening import open_source
+from gearshift.footage.sources.opening import open_whole
 from gearshift.footage.sources.source import TimedFrame
 from gearshift.runtime.support.errors import FootageError, UsageError
 from gearshift.runtime.support.files import sha256_of
@@ -39,10 +39,11 @@ class Clip:
     label_file: LabelFile | None = None
     topic: str | None = None
     retimed: bool = False  # frames are timed by `fps` rather than by the file
+    fps_is_assumed: bool = False  # neither the footage nor the user states a rate
 
     def frames(self) -> Iterator[TimedFrame]:
         """Yield exactly `frame_count` frames, indexed from 0 and with the times that they have in the file."""
-        with open_source(self.path, topic=self.topic, fps=self.fps if self.retimed else None) as source:
+        with open_whole(self.path, self.topic, self.fps if self.retimed else None) as source:
             frames = source.starting_at(self.start)
             for index in range(self.frame_count):
                 if (frame := next(frames, None)) is None:

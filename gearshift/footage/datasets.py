@@ -21,7 +21,9 @@ from gearshift.footage.sources.opening import (
     local_path,
     main_recording,
     open_source,
+    open_whole,
 )
+from gearshift.footage.sources.source import warn_of_assumed_rate
 from gearshift.footage.sources.span import check_span
 from gearshift.runtime.support.errors import FootageError, UsageError
 from gearshift.runtime.support.progress import Progress, silent
@@ -70,6 +72,7 @@ def find_clips(
             clips += (clip.cut(0, frames) for clip in _clips_of(footage, topic, fps, start_s))
     if start_s and not clips:
         raise UsageError(f"The footage ends before {start_s:g} s. Give an earlier --start.")
+    warn_of_assumed_rate([clip.name for clip in clips if clip.fps_is_assumed])
     return _named_apart(list(dict.fromkeys(clips)))  # footage named twice must not pass for two samples
 
 
@@ -120,9 +123,17 @@ def _footage_below(path: Path, visited: set[Path]) -> Iterator[Path]:
 
 
 def _clips_of(footage: Path, topic: str | None, fps: float | None, start_s: float) -> list[Clip]:
-    with open_source(footage, topic=topic, fps=fps) as source:
+    with open_whole(footage, topic, fps) as source:
         first, count = source.index_at(start_s), source.count_frames()
-        clip = Clip(_name_of(footage), footage.absolute(), source.fps, count, topic=topic, retimed=fps is not None)
+        clip = Clip(
+            _name_of(footage),
+            footage.absolute(),
+            source.fps,
+            count,
+            topic=topic,
+            retimed=fps is not None,
+            fps_is_assumed=source.fps_is_assumed,
+        )
     labelled = [found for path in _label_files_beside(footage) if (found := _with_labels(clip, path.absolute()))]
     if not labelled and footage.is_file() and (namesake := footage.with_suffix(".txt")).is_file():
         # It is as likely to be a result, and scoring against that would flatter.

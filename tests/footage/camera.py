@@ -9,9 +9,9 @@ import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from socketserver import StreamRequestHandler
 
+import av
 import cv2
 import numpy as np
-import pytest
 
 BITS = 16
 
@@ -30,8 +30,6 @@ class Camera(ThreadingHTTPServer):
     """Streams while `size_wh` is set. Clearing it hangs up on every viewer and turns new ones away."""
 
     def __init__(self, fps=200, draw=numbered, scheme="http"):
-        if scheme == "rtsp":
-            pytest.importorskip("av")
         super().__init__(("127.0.0.1", 0), {"http": _Viewer, "rtsp": _RtspViewer}[scheme])
         self.url = f"{scheme}://127.0.0.1:{self.server_port}/stream"
         self.size_wh, self.fps, self.draw, self.sent = (128, 96), fps, draw, 0
@@ -91,8 +89,6 @@ class _RtspViewer(StreamRequestHandler):
                     return self._play(self.server)
 
     def _play(self, camera):
-        import av
-
         encoder, numbers = None, itertools.count()
         while size_wh := camera.size_wh:
             if encoder is None or (encoder.width, encoder.height) != size_wh:

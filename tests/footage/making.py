@@ -44,7 +44,7 @@ def box_rows(count):
     return "".join(f"{index},20,30,40\n" for index in range(count))
 
 
-def write_bag(path, pictures, topics=("/camera",), storage="SQLITE3", stamped=True):
+def write_bag(path, pictures, topics=("/camera",), storage="SQLITE3", blank=()):
     """Record BGR pictures at 10 a second, arriving half a second late. A name ending in .bag gives ROS 1."""
     typesys = pytest.importorskip("rosbags.typesys")
     from rosbags import rosbag1, rosbag2
@@ -61,7 +61,7 @@ def write_bag(path, pictures, topics=("/camera",), storage="SQLITE3", stamped=Tr
             connection = bag.add_connection(topic, kind, typestore=store)
             for index, pixels in enumerate(pictures):
                 taken_ns = BAG_START_S * 10**9 + index * 10**8
-                stamp = store.types["builtin_interfaces/msg/Time"](*divmod(taken_ns if stamped else 0, 10**9))
+                stamp = store.types["builtin_interfaces/msg/Time"](*divmod(0 if index in blank else taken_ns, 10**9))
                 header = store.types["std_msgs/msg/Header"](*[index] * ros1, stamp, "camera")
                 if topic.endswith("compressed"):
                     fields = "jpeg", cv2.imencode(".jpg", pixels)[1].ravel()

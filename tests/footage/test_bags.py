@@ -121,8 +121,21 @@ def test_a_bag_gives_every_image_at_the_time_in_its_header(tmp_path, kind):
 
 
 def test_blank_headers_give_way_to_arrival_times(tmp_path):
-    (clip,) = find_clips(write_bag(tmp_path / "run", pictures(), stamped=False))
+    (clip,) = find_clips(write_bag(tmp_path / "run", pictures(), blank=range(6)))
     assert np.diff([frame.timestamp_s for frame in clip.frames()]) == pytest.approx([0.1] * 5, abs=1e-6)
+
+
+def test_a_header_that_is_blank_now_and_then_stays_on_the_cameras_clock(tmp_path):
+    (clip,) = find_clips(write_bag(tmp_path / "run", pictures(), blank=[0, 3]))
+    assert [frame.timestamp_s - BAG_START_S for frame in clip.frames()] == pytest.approx(np.arange(6) / 10, abs=1e-6)
+
+
+def test_a_thermal_camera_keeps_its_contrast():
+    centikelvin = np.full((8, 12), 28315, ">u2")
+    centikelvin[4:] = 31015
+    compressed = SimpleNamespace(format="mono16; png", data=cv2.imencode(".png", centikelvin.astype("u2"))[1])
+    for message in (raw("mono16", centikelvin, big_endian=True), compressed):
+        assert pixels_of(message)[[0, 7], 0].tolist() == [[0] * 3, [255] * 3]
 
 
 def test_several_cameras_are_listed_until_one_is_chosen(tmp_path):

@@ -1,20 +1,22 @@
 """Videos and image folders."""
 
 import re
+import shutil
 import struct
 import subprocess
 import sys
 from fractions import Fraction
 
+import av
 import cv2
 import numpy as np
 import pytest
 
 from gearshift import Detector
 from gearshift.footage import find_clips, open_source
-from gearshift.footage.sources.video import OPENCV_TRUSTS_LENGTH
 from gearshift.runtime.support.errors import FootageError, UsageError
 from tests.doubles.tiny_bundles import detector_bundle
+from tests.footage.camera import number_in, numbered
 from tests.footage.making import index_of, picture, write_images, write_text, write_video
 
 
@@ -23,14 +25,14 @@ def read_all(spec, **options):
         return list(source)
 
 
-def encode(path, times_ms, pictures=None, rotation=0, options=None):
-    """Write H.264 with chosen times, which OpenCV's own writer cannot."""
-    av = pytest.importorskip("av")
+def encode(path, times_ms, pictures=None, rotation=0, options=None, mirror=False, codec="libx264"):
+    """Write a video with chosen times, which OpenCV's own writer cannot."""
     with av.open(str(path), "w", options=options or {}) as file:
-        stream = file.add_stream("libx264", rate=25, width=64, height=48, options={"crf": "5", "threads": "1"})
+        settings = {"threads": "1", "g": "10"} | ({"crf": "5"} if codec == "libx264" else {"qmin": "10", "qmax": "10"})
+        stream = file.add_stream(codec, rate=25, width=64, height=48, options=settings)
         stream.codec_context.time_base = Fraction(1, 1000)
-        if rotation:
-            stream.set_display_rotation(rotation)
+        if rotation or mirror:
+            stream.set_display_rotation(rotation, hflip=mirror)
         for index, time_ms in enumerate(times_ms):
             frame = av.VideoFrame.from_ndarray(pictures[index] if pictures else picture(index), "bgr24")
             frame.pts, frame.time_base = time_ms, Fraction(1, 1000)
@@ -57,7 +59,7 @@ def test_fps_replaces_the_time_of_a_file(tmp_path):
         open_source(tmp_path / "a.avi", fps=0)
 
 
-@pytest.mark.parametrize("name", ["a.mp4", "a.mkv"])
+@pytest.mark.parametrize("name", ["a.mp4", "a.mkv", "a.ts", "a.flv"])
 def test_a_varying_frame_rate_keeps_its_times_and_is_not_taken_for_damage(tmp_path, caplog, name):
     times_ms = [0, 40, 80, 400, 440, 1000, 1040, 1080]
     (clip,) = find_clips(encode(tmp_path / name, times_ms))
@@ -102,18 +104,8 @@ def test_a_header_without_a_rate_still_gives_advancing_times(tmp_path):
 
 @pytest.mark.parametrize("claimed", [0, 3, 500])
 def test_a_wrong_length_in_the_header_loses_no_frame(tmp_path, claimed):
-    if OPENCV_TRUSTS_LENGTH and claimed == 3:
-        pytest.skip("this OpenCV cannot read past the claimed length")
     patch_avi_header(video := write_video(tmp_path / "a.avi"), 32, claimed)
     assert len(read_all(video)) == find_clips(video)[0].frame_count == 10
-
-
-def test_where_an_old_opencv_stops_at_the_claimed_length_that_is_said(tmp_path, monkeypatch, caplog):
-    monkeypatch.setattr("gearshift.footage.sources.video.OPENCV_TRUSTS_LENGTH", True)
-    read_all(video := write_video(tmp_path / "a.avi"))
-    assert not caplog.records
-    patch_avi_header(video, 32, 3 if OPENCV_TRUSTS_LENGTH else 9)
-    assert f"stops after {len(read_all(video))}" in caplog.text
 
 
 @pytest.mark.parametrize("name", ["a.avi", "a.mp4", "a.mkv"])
@@ -138,6 +130,121 @@ def test_frames_after_a_damaged_stretch_keep_their_numbers(tmp_path, caplog):
     assert [index_of(frame) for frame in frames] == [0, 1, 2, 3, 6, 6, 6, 7, 8, 9]
     assert [frame.timestamp_s for frame in frames] == pytest.approx(np.arange(10) / 25)
     assert "damaged after frame 4" in caplog.text
+
+
+def numbered_noise(count):
+    """Return pictures that are all about as large once encoded, with their numbers along the top."""
+    pictures = np.random.default_rng(0).integers(0, 255, (count, 48, 64, 3), np.uint8)
+    pictures[:, :16] = [numbered(index, (64, 16)) for index in range(count)]
+    return list(pictures)
+
+
+def zero_a_tenth(video):
+    data, tenth = video.read_bytes(), video.stat().st_size // 10
+    video.write_bytes(data[: 4 * tenth] + bytes(tenth) + data[5 * tenth :])
+
+
+@pytest.mark.parametrize("suffix", ["mkv", "ts", "webm", "avi", "mp4", "flv"])
+def test_a_zeroed_stretch_renumbers_no_frame(tmp_path, caplog, suffix):
+    codec = {"webm": "libvpx", "avi": "mpeg4"}.get(suffix, "libx264")
+    options = {"cluster_time_limit": "400"} if suffix in ("mkv", "webm") else None
+    zero_a_tenth(
+        video := encode(tmp_path / f"a.{suffix}", range(0, 3200, 40), numbered_noise(80), 0, options, codec=codec)
+    )
+    numbers = [number_in(frame.pixels[:12]) for frame in find_clips(video)[0].frames()]
+    assert (len(numbers), numbers[:20], numbers[60:]) == (80, list(range(20)), list(range(60, 80)))
+    assert "is damaged after frame" in caplog.text
+
+
+def test_a_damaged_stream_without_times_says_that_it_may_be_renumbered(tmp_path, caplog):
+    zero_a_tenth(video := encode(tmp_path / "a.h264", range(0, 3200, 40), numbered_noise(80)))
+    assert len(read_all(video)) < 80 and "renumbered" in caplog.text
+
+
+@pytest.mark.parametrize("name", ["a.mp4", "a.mkv", "a.ts"])
+def test_a_late_start_gives_the_frames_and_times_of_a_whole_reading(tmp_path, name):
+    times_ms = [*range(0, 2000, 40), *range(3000, 6600, 40)] if name == "a.mp4" else range(0, 5600, 40)
+    video = encode(tmp_path / name, times_ms, numbered_noise(140))
+    whole, late = read_all(video)[117:], read_all(video, start_s=times_ms[117] / 1000)
+    assert [(frame.index, frame.timestamp_s) for frame in late] == [(frame.index, frame.timestamp_s) for frame in whole]
+    np.testing.assert_array_equal([frame.pixels for frame in late], [frame.pixels for frame in whole])
+
+
+def test_joined_recordings_keep_their_pace(tmp_path):
+    video = encode(tmp_path / "a.ts", [*range(0, 2000, 40), 2400])
+    video.write_bytes(2 * video.read_bytes())
+    assert read_all(video)[-1].timestamp_s == pytest.approx(2.4 + 0.04 + 2.4)
+
+
+@pytest.mark.parametrize("rotation", [0, 90, 180, 270])
+def test_a_mirrored_video_is_as_a_player_shows_it(tmp_path, rotation):
+    stored = picture(0)
+    stored[8:24, 8:32] = 255
+    (frame,) = read_all(encode(tmp_path / "a.mp4", [0], [stored], rotation, mirror=True))
+    assert np.abs(frame.pixels.astype(int) - np.rot90(stored, rotation // 90)[:, ::-1]).mean() < 3
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        ["0.05", "0.1", "0.15", "1", "1.5", "10.0"],
+        ["t0.25", "t0.5", "t0.75", "t1.0"],
+        ["1.8", "1.9", "1.10", "1.11", "2.1"],
+        ["1700000000.50000000", "1700000000.100000000", "1700000001.0"],
+        ["10.9.58", "10.10.3", "10.10.21"],
+    ],
+)
+def test_images_named_by_their_time_come_in_order(tmp_path, names):
+    for index, name in enumerate(names):
+        cv2.imwrite(str(tmp_path / f"{name}.png"), picture(index))
+    assert [index_of(frame) for frame in read_all(tmp_path)] == list(range(len(names)))
+
+
+def test_a_folder_with_two_cameras_is_pointed_out(tmp_path, caplog):
+    read_all(write_images(write_images(tmp_path, name="left{}.png"), name="right{}.png"))
+    assert "left1.png and right1.png" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("written", "fps"), [("15/2", 7.5), ('"29,97"', 29.97), ("1e1 ; measured", 10), ("25 fps", 25)]
+)
+def test_a_stated_rate_is_read_whole(tmp_path, caplog, written, fps):
+    write_text(write_images(tmp_path) / "seqinfo.ini", f"frameRate={written}\n")
+    assert find_clips(tmp_path)[0].fps == fps and not caplog.records
+    write_text(tmp_path / "seqinfo.ini", f"frameRate={written.split(';')[0]} or 5\n")
+    with pytest.raises(FootageError, match="frame rate of"):
+        find_clips(tmp_path)
+
+
+def test_a_rate_that_nobody_states_is_said_once(tmp_path, caplog):
+    images = write_images(tmp_path / "walk")
+    (tmp_path / "run.mjpeg").write_bytes(3 * cv2.imencode(".jpg", picture(1))[1].tobytes())
+    assert [len(list(clip.frames())) for clip in find_clips(tmp_path)] == [3, 3]
+    assert len(caplog.records) == 1 and "for run and 1 more" in caplog.text
+    read_all(images, fps=5), read_all(images)
+    assert len(caplog.records) == 2
+
+
+@pytest.mark.parametrize(
+    ("low", "high", "dtype"), [(0, 4095, "u2"), (28315, 31015, "u2"), (0, 65535, "u2"), (-5, 37, "f4")]
+)
+def test_a_deep_picture_that_uses_part_of_its_range_keeps_its_contrast(tmp_path, low, high, dtype):
+    ramp = np.tile(np.linspace(0, 1, 256), (32, 1))
+    deep = (low + ramp * (high - low)).astype(dtype)
+    deep[0, 0] = 60000  # a hot pixel
+    cv2.imwrite(str(tmp_path / "a.tiff"), deep)
+    assert np.abs(read_all(tmp_path)[0].pixels[1:, :, 0] - 255 * ramp[1:]).max() < 3
+
+
+def test_a_deep_grey_video_is_stretched_but_a_covered_lens_stays_dark(tmp_path):
+    ramp, noise = np.tile(np.linspace(7000, 9000, 256), (32, 1)), np.random.default_rng(0).normal(7000, 20, (32, 256))
+    with av.open(str(tmp_path / "a.mkv"), "w") as file:
+        stream = file.add_stream("ffv1", rate=9, width=256, height=32, pix_fmt="gray16le")
+        for each in (ramp, noise):
+            file.mux(stream.encode(av.VideoFrame.from_ndarray(each.astype(np.uint16), "gray16le")))
+        file.mux(stream.encode())
+    scene, covered = read_all(tmp_path)
+    assert np.ptp(scene.pixels) == 255 and covered.pixels.mean() < 10
 
 
 def test_unreadable_files_get_one_message(tmp_path):
@@ -180,7 +287,17 @@ def test_a_source_is_read_once(tmp_path):
             iter(source)
 
 
+@pytest.mark.skipif(not shutil.which("xvfb-run"), reason="needs Xvfb")
+def test_opencv_can_still_show_a_window_once_a_video_is_open(tmp_path):
+    code = (
+        "import sys, cv2; from gearshift.footage import open_source;"
+        "cv2.imshow('a', next(iter(open_source(sys.argv[1]))).pixels); cv2.waitKey(1)"
+    )
+    video = write_video(tmp_path / "a.avi")
+    subprocess.run(["xvfb-run", "--auto-servernum", "timeout", "60", sys.executable, "-c", code, video], check=True)
+
+
 def test_the_import_is_light():
-    heavy = "{'scipy', 'rosbags', 'torch', 'matplotlib', 'sklearn'}"
+    heavy = "{'scipy', 'rosbags', 'av', 'torch', 'matplotlib', 'sklearn'}"
     code = f"import sys, gearshift.footage; print(*{heavy} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code]).strip() == b""

@@ -107,7 +107,7 @@ def test_a_connection_that_falls_silent_is_replaced(monkeypatch, scheme):
         return numbered(number, size_wh)
 
     monkeypatch.setenv("no_proxy", "127.0.0.1")
-    monkeypatch.setattr("gearshift.footage.sources.live._TIMEOUTS", [cv2.CAP_PROP_READ_TIMEOUT_MSEC, 300])
+    monkeypatch.setattr("gearshift.footage.sources.live.TIMEOUTS", [cv2.CAP_PROP_READ_TIMEOUT_MSEC, 300])
     over = threading.Event()
     with Camera(scheme=scheme) as camera, open_source(camera.url) as source:
         camera.draw = stall_once
@@ -175,8 +175,8 @@ def test_a_pipeline_without_gstreamer_says_what_is_missing(monkeypatch):
         open_source("videotestsrc ! videoconvert ! appsink")
 
 
-@pytest.mark.parametrize(("spec", "opened"), [("2", 2), (0, 0), ("videotestsrc ! appsink", "videotestsrc ! appsink")])
-def test_cameras_and_pipelines_are_live_and_give_bgr(monkeypatch, spec, opened):
+@pytest.mark.parametrize(("spec", "opened"), [("2", 2), (0, 0)])
+def test_cameras_are_live_and_give_bgr(monkeypatch, spec, opened):
     class GreyCamera:
         def __init__(self, what, *settings):
             self.isOpened = lambda: what == opened
@@ -185,7 +185,6 @@ def test_cameras_and_pipelines_are_live_and_give_bgr(monkeypatch, spec, opened):
             self.release = lambda: None
 
     monkeypatch.setattr(cv2, "VideoCapture", GreyCamera)
-    monkeypatch.setattr(cv2.videoio_registry, "hasBackend", lambda backend: True)
     with open_source(spec) as source:
         assert (source.live, source.fps, next(iter(source)).pixels.shape) == (True, 30, (4, 6, 3))
     with pytest.raises(FootageError, match="Cannot open camera 7"):

@@ -1,18 +1,19 @@
 """One camera's images in a ROS 1 or ROS 2 bag."""
 
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager
-from itertools import islice, pairwise
+from itertools import accumulate, islice, pairwise, takewhile
 from pathlib import Path
+from statistics import median
 from typing import Any
 
 from gearshift.footage.sources.ros_images import pixels_of, stamp_of
-from gearshift.footage.sources.source import ASSUMED_FPS, Source, TimedFrame, is_frame_rate
+from gearshift.footage.sources.source import ASSUMED_FPS, TIME_SLACK_S, Source, TimedFrame, is_frame_rate
 from gearshift.runtime.support.errors import FootageError, GearshiftError, UsageError
 
 BAG_SUFFIXES = frozenset([".bag", ".db3", ".mcap"])
 _IMAGE_TYPES = ("sensor_msgs/msg/Image", "sensor_msgs/msg/CompressedImage")
-_RATE_SAMPLE_FRAMES = 31
+_RATE_SAMPLE_FRAMES = 16
 
 
 def is_bag(path: Path) -> bool:
@@ -34,21 +35,43 @@ class Bag(Source):
             self._connections = self._connections_of(topic)
             self.frame_count = sum(connection.msgcount for connection in self._connections)
             with closing(self._messages(0)) as messages:
-                sample = [(stamp_of(message), at_s) for message, at_s in islice(messages, _RATE_SAMPLE_FRAMES)]
-            stamps, arrivals = zip(*sample, strict=True)
-            self._stamped = len(set(stamps)) > 1 or (len(stamps) == 1 and stamps[0] > 0)
-            self.fps = fps or _rate_of(stamps if self._stamped else arrivals)
+                sample = list(islice(messages, _RATE_SAMPLE_FRAMES))
+            stamped = [(stamp_of(message), at_s) for message, at_s in sample if stamp_of(message)]
+            self._stamped = len({stamp_s for stamp_s, _ in stamped}) > (len(sample) > 1)
+            self._delay_s = median(at_s - stamp_s for stamp_s, at_s in stamped) if self._stamped else 0.0
+            stated_fps = _rate_of([time_s for _, time_s in self._timed(sample)])
+            self.fps, self.fps_is_assumed = (
+                fps or stated_fps or ASSUMED_FPS,
+                not (fps or stated_fps) and len(sample) > 1,
+            )
             self._opened = opened.pop_all()
 
     def close(self) -> None:
         super().close()
         self._opened.close()
 
+    def index_at(self, start_s: float) -> int:
+        if self._steady or not start_s:
+            return super().index_at(start_s)
+        with self._explaining(), closing(self._messages(0)) as messages:
+            gaps_s = (later - earlier for (_, earlier), (_, later) in pairwise(self._timed(messages)))
+            elapsed_s = accumulate((max(gap_s, 0) for gap_s in gaps_s), initial=0.0)  # a bag may loop
+            return sum(1 for _ in takewhile(lambda each: each < start_s - TIME_SLACK_S, elapsed_s))
+
     def _read(self, start: int) -> Generator[TimedFrame, None, None]:
         with self._explaining():
-            for index, (message, arrival_s) in enumerate(self._messages(start), start):
-                own_s = stamp_of(message) if self._stamped else arrival_s
+            for index, (message, own_s) in enumerate(self._timed(self._messages(start)), start):
                 yield TimedFrame(pixels_of(message), index / self.fps if self._steady else own_s, index)
+
+    def _timed(self, messages: Iterable[tuple[Any, float]]) -> Iterator[tuple[Any, float]]:
+        """Replace each arrival by the header's stamp. A blank one is as long before its arrival as the last was."""
+        delay_s = self._delay_s
+        for message, arrival_s in messages:
+            if self._stamped and (stamp_s := stamp_of(message)):
+                delay_s = arrival_s - stamp_s
+                yield message, stamp_s
+            else:
+                yield message, arrival_s - delay_s
 
     def _messages(self, start: int) -> Generator[tuple[Any, float], None, None]:
         with closing(self._reader.messages(self._connections)) as messages:
@@ -98,8 +121,8 @@ def _reader_for(path: Path) -> tuple[Any, Any]:
     return rosbag2.Reader(path), get_typestore(Stores.ROS2_HUMBLE).deserialize_cdr
 
 
-def _rate_of(times_s: tuple[float, ...]) -> float:
+def _rate_of(times_s: list[float]) -> float | None:
     """Return the usual rate, which a dropped frame or a slow start does not change."""
     gaps_s = sorted(later - earlier for earlier, later in pairwise(times_s) if later > earlier)
     fps = round(1 / gaps_s[len(gaps_s) // 2], 2) if gaps_s else 0
-    return fps if is_frame_rate(fps) else ASSUMED_FPS
+    return fps if is_frame_rate(fps) else None

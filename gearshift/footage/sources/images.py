@@ -1,5 +1,7 @@
 """Folders of numbered images."""
 
+import functools
+import logging
 import re
 from collections.abc import Generator
 from pathlib import Path
@@ -9,14 +11,18 @@ import numpy as np
 
 from gearshift.footage.folders import by_lower_name, files_ending_in
 from gearshift.footage.labels.tables import read_text
+from gearshift.footage.sources.levels import as_bgr8
+from gearshift.footage.sources.opencv import quiet_opencv
 from gearshift.footage.sources.source import ASSUMED_FPS, Source, TimedFrame, is_frame_rate
-from gearshift.footage.sources.video import quiet_opencv
 from gearshift.runtime.support.errors import FootageError
+
+log = logging.getLogger(__name__)
 
 IMAGE_SUFFIXES = frozenset([".bmp", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"])
 FRAME_FOLDERS = ("img1", "img", "color")  # MOTChallenge; OTB and LaSOT; VOT
 _RATE_FILES = ("seqinfo.ini", "meta_info.ini", "sequence")  # MOTChallenge, GOT-10k, VOT
-_RATE_LINE = re.compile(r"^[ \t]*(?:framerate|anno_fps|fps)[ \t]*[=:][ \t\"]*([0-9]+(?:[.,][0-9]+)?)", re.I | re.M)
+_RATE_LINE = re.compile(r"^[ \t]*(?:framerate|anno_fps|fps)[ \t]*[=:](.*)", re.I | re.M)
+_RATE = re.compile(r"([0-9]+(?:[.,][0-9]+)?(?:e[+-]?[0-9]{1,2})?)(?: *[/:] *([1-9][0-9]*))? *(?:hz|fps)?", re.I)
 
 
 class ImageSequence(Source):
@@ -24,25 +30,39 @@ class ImageSequence(Source):
 
     def __init__(self, name: str, images: list[Path], fps: float | None = None) -> None:
         self.name = name
-        self.fps = fps or ASSUMED_FPS
+        self.fps, self.fps_is_assumed = fps or ASSUMED_FPS, fps is None and len(images) > 1
         self.frame_count = len(images)
         self._images = images
+        if other := next((path for path in images if _series_of(path) != _series_of(images[0])), None):
+            _warn_of_several_series(images[0], other)  # two cameras, or frames and their masks
 
     def _read(self, start: int) -> Generator[TimedFrame, None, None]:
         for index, path in enumerate(self._images[start:], start):
             yield TimedFrame(read_image(path), index / self.fps, index)
 
 
+def _series_of(image: Path) -> str:
+    return re.sub(r"[0-9]+(?:[.,][0-9]+)?", "0", image.name.lower())
+
+
+@functools.lru_cache(maxsize=64)  # a clip is opened again for every pass
+def _warn_of_several_series(first: Path, second: Path) -> None:
+    log.warning(
+        "%s holds images named in several ways, such as %s and %s. They are read as one sequence, in order of name.",
+        first.parent, first.name, second.name,
+    )  # fmt: skip
+
+
 def read_image(path: Path) -> np.ndarray:
     """Return an image of any depth and channel count as BGR uint8."""
     try:
         with quiet_opencv():
-            pixels = cv2.imdecode(np.fromfile(path, np.uint8), cv2.IMREAD_COLOR)
+            pixels = cv2.imdecode(np.fromfile(path, np.uint8), cv2.IMREAD_ANYCOLOR | cv2.IMREAD_ANYDEPTH)
     except (OSError, cv2.error):
         pixels = None
     if pixels is None:
         raise FootageError(f"Cannot read the image {path}. It is missing or damaged: copy it again, or remove it.")
-    return pixels
+    return as_bgr8(pixels)
 
 
 def images_of(sequence: Path) -> list[Path]:
@@ -64,7 +84,9 @@ def stated_fps(folder: Path) -> float | None:
     inside = by_lower_name(sequence_folder(folder))
     for path in (inside[name] for name in _RATE_FILES if name in inside and inside[name].is_file()):
         if found := _RATE_LINE.search(read_text(path)):
-            if not is_frame_rate(fps := float(found[1].replace(",", "."))):
-                raise FootageError(f"{path} gives a frame rate of {fps:g}. Correct it, or pass --fps.")
+            written = re.split("[#;]", found[1])[0].strip(" \t\"'")
+            rate = _RATE.fullmatch(written)
+            if not (rate and is_frame_rate(fps := float(rate[1].replace(",", ".")) / float(rate[2] or 1))):
+                raise FootageError(f"{path} gives a frame rate of {written[:40]!r}. Correct it, or pass --fps.")
             return fps
     return None

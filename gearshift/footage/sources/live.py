@@ -12,8 +12,9 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
+from gearshift.footage.sources.levels import as_bgr8
+from gearshift.footage.sources.opencv import quiet_opencv
 from gearshift.footage.sources.source import ASSUMED_FPS, Source, TimedFrame, is_frame_rate
-from gearshift.footage.sources.video import quiet_opencv
 from gearshift.runtime.support.errors import FootageError
 
 log = logging.getLogger(__name__)
@@ -23,7 +24,7 @@ RETRY_PERIOD_S = 0.25
 PATIENCE_S = 60.0
 DECODER_THREADS = 2  # each beyond the first holds back a frame, and FFmpeg's default is one for each core
 _CLOSE_WAIT_S = 1.0
-_TIMEOUTS = [cv2.CAP_PROP_OPEN_TIMEOUT_MSEC, 2 * TIMEOUT_MS, cv2.CAP_PROP_READ_TIMEOUT_MSEC, TIMEOUT_MS]
+TIMEOUTS = [cv2.CAP_PROP_OPEN_TIMEOUT_MSEC, 2 * TIMEOUT_MS, cv2.CAP_PROP_READ_TIMEOUT_MSEC, TIMEOUT_MS]
 
 
 def without_credentials(spec: str) -> str:
@@ -42,7 +43,6 @@ class Address:
     name: str
     open: Callable[[], cv2.VideoCapture]
     remedy: str
-    may_be_file: bool = False
 
     def connect(self) -> cv2.VideoCapture:
         """Return an open capture."""
@@ -62,27 +62,11 @@ def camera_address(camera: int | str) -> Address:
 
 def url_address(url: str) -> Address:
     """Address anything that FFmpeg can reach."""
-    settings = [*_TIMEOUTS, cv2.CAP_PROP_N_THREADS, DECODER_THREADS]
+    settings = [*TIMEOUTS, cv2.CAP_PROP_N_THREADS, DECODER_THREADS]
     return Address(
         without_credentials(url),
         lambda: cv2.VideoCapture(url, cv2.CAP_FFMPEG, settings),
         "Check the address and the password, and that the stream is running.",
-        may_be_file=url.lower().startswith(("http", "file")),
-    )
-
-
-def pipeline_address(pipeline: str) -> Address:
-    """Address a GStreamer pipeline."""
-    if not cv2.videoio_registry.hasBackend(cv2.CAP_GSTREAMER):
-        raise FootageError(
-            "This OpenCV was built without GStreamer, as pip's always is, so it cannot run a pipeline. Use JetPack's "
-            "OpenCV or another of 4.8 or later that has it, or give the camera's index or URL instead."
-        )
-    return Address(
-        without_credentials(pipeline),
-        lambda: cv2.VideoCapture(pipeline, cv2.CAP_GSTREAMER, _TIMEOUTS),
-        "Try it with gst-launch-1.0, and end it with: ! videoconvert ! video/x-raw,format=BGR ! appsink",
-        may_be_file=True,
     )
 
 
@@ -131,7 +115,7 @@ class LiveSource(Source):
     def _receive(self, capture: cv2.VideoCapture) -> None:
         interrupted = False
         while not self._closing.is_set():
-            if (pixels := _next_picture(capture)) is not None:
+            if (pixels := next_picture(capture)) is not None:
                 if interrupted:
                     interrupted, self.reconnections = False, self.reconnections + 1
                     log.info("%s is back, at %dx%d.", self.name, pixels.shape[1], pixels.shape[0])
@@ -150,13 +134,10 @@ class LiveSource(Source):
         capture.release()
 
 
-def _next_picture(capture: cv2.VideoCapture) -> np.ndarray | None:
+def next_picture(capture: cv2.VideoCapture) -> np.ndarray | None:
+    """Return BGR uint8, or None if the source has ended or failed."""
     try:
         received, pixels = capture.read()
     except cv2.error:  # some cameras hand over an empty buffer as they are unplugged
         return None
-    if not received:
-        return None
-    if pixels.ndim == 2 or pixels.shape[2] == 4:  # a pipeline gives what its last element makes
-        return cv2.cvtColor(pixels, cv2.COLOR_GRAY2BGR if pixels.ndim == 2 else cv2.COLOR_BGRA2BGR)
-    return pixels
+    return as_bgr8(pixels) if received else None

@@ -11,22 +11,25 @@ from gearshift.footage.sources.bags import BAG_SUFFIXES, Bag, is_bag
 from gearshift.footage.sources.images import IMAGE_SUFFIXES, ImageSequence, images_of, stated_fps
 from gearshift.footage.sources.live import (
     PATIENCE_S,
-    Address,
     LiveSource,
     camera_address,
-    pipeline_address,
     url_address,
     without_credentials,
 )
-from gearshift.footage.sources.source import MAX_FPS, Source, is_frame_rate
+from gearshift.footage.sources.opencv import opencv_text
+from gearshift.footage.sources.pipelines import open_pipeline
+from gearshift.footage.sources.source import MAX_FPS, Source, is_frame_rate, warn_of_assumed_rate
 from gearshift.footage.sources.span import Span, check_span
-from gearshift.footage.sources.video import VIDEO_SUFFIXES, Video, VideoFile, opencv_text
 from gearshift.runtime.bundle.options import require_positive
 from gearshift.runtime.support.errors import FootageError, UsageError
 
 SourceSpec = str | int | Path
 """A video, an image, a folder of images, a ROS bag, a camera's index or device, a URL or a GStreamer pipeline."""
 
+VIDEO_SUFFIXES = frozenset(
+    [".264", ".3gp", ".avi", ".flv", ".h264", ".h265", ".hevc", ".m2ts", ".m4v", ".mjpeg", ".mjpg", ".mkv", ".mov",
+     ".mp4", ".mpeg", ".mpg", ".mts", ".mxf", ".ogv", ".ts", ".webm", ".wmv", ".y4m"]
+)  # fmt: skip
 RECORDING_SUFFIXES = VIDEO_SUFFIXES | BAG_SUFFIXES
 
 
@@ -46,21 +49,19 @@ def open_source(
 
     Reading begins `start_s` after the first frame, and ends after `frames` at most. A frame keeps its index and time.
     """
-    if fps is not None and not is_frame_rate(fps):
-        raise UsageError(f"fps must be above 0 and at most {MAX_FPS:g}, not {fps:g}.")
-    require_positive("patience_s", patience_s)
     check_span(start_s, frames)
-    whole = _open_whole(spec, topic, fps, patience_s)
+    whole = open_whole(spec, topic, fps, patience_s)
+    warn_of_assumed_rate([whole.name] * whole.fps_is_assumed)
     return Span(whole, start_s, frames) if start_s or frames else whole
 
 
-def _open_whole(spec: SourceSpec, topic: str | None, fps: float | None, patience_s: float) -> Source:
+def open_whole(spec: SourceSpec, topic: str | None, fps: float | None, patience_s: float = PATIENCE_S) -> Source:
+    """Open footage, and leave it to the caller to say that its rate is assumed."""
+    if fps is not None and not is_frame_rate(fps):
+        raise UsageError(f"fps must be above 0 and at most {MAX_FPS:g}, not {fps:g}.")
+    require_positive("patience_s", patience_s)
     if (path := local_path(spec)) is None:
-        address = _address_of(spec)
-        capture = address.connect()
-        if address.may_be_file and capture.get(cv2.CAP_PROP_FRAME_COUNT) > 1:
-            return Video(address.name, capture, fps)
-        return LiveSource(address, capture, fps, patience_s)
+        return _open_address(str(spec), fps, patience_s)
     path = footage_at(path)
     if is_bag(path):
         return Bag(path, topic, fps)
@@ -68,7 +69,12 @@ def _open_whole(spec: SourceSpec, topic: str | None, fps: float | None, patience
         return ImageSequence(str(path), images_of(path), fps or stated_fps(path))
     if path.suffix.lower() in IMAGE_SUFFIXES:
         return ImageSequence(str(path), [path], fps)
-    return VideoFile(path, fps)
+    from gearshift.footage.sources.video import (  # here, since only videos need PyAV
+        Video,
+        VideoFile,
+    )
+
+    return VideoFile(path, fps) if path.is_file() else Video(str(path.absolute()), str(path), fps)
 
 
 def local_path(spec: SourceSpec) -> Path | None:
@@ -110,14 +116,19 @@ def main_recording(folder: Path) -> Path | None:
     return found[0] if len(found) == 1 else None
 
 
-def _address_of(spec: SourceSpec) -> Address:
-    if (text := str(spec)) != opencv_text(text):
+def _open_address(text: str, fps: float | None, patience_s: float) -> Source:
+    if text != opencv_text(text):
         raise UsageError(f"{without_credentials(text)!a} is not UTF-8. Type it again.")
-    if _is_url(text):
-        return url_address(text)
-    if _is_pipeline(text):
-        return pipeline_address(text)
-    return camera_address(int(text) if _is_camera_index(text) else text)
+    if _is_pipeline(text) and not _is_url(text):
+        return open_pipeline(text, fps, patience_s)
+    address = url_address(text) if _is_url(text) else camera_address(int(text) if _is_camera_index(text) else text)
+    capture = address.connect()
+    if text.lower().startswith(("http", "file")) and capture.get(cv2.CAP_PROP_FRAME_COUNT) > 1:
+        from gearshift.footage.sources.video import Video
+
+        capture.release()
+        return Video(text, address.name, fps)
+    return LiveSource(address, capture, fps, patience_s)
 
 
 def _is_camera_index(text: str) -> bool:

@@ -6,6 +6,7 @@ from typing import Any
 import cv2
 import numpy as np
 
+from gearshift.footage.sources.levels import as_bgr8, eight_bits
 from gearshift.runtime.support.errors import FootageError
 
 # ROS names a Bayer pattern by its first two rows, OpenCV by the second row's second and third pixels.
@@ -54,8 +55,10 @@ def _raw_pixels(message: Any) -> np.ndarray:
             f"with {len(data)} bytes. Check the camera's driver."
         )
     unpadded = data[: rows * message.step].reshape(rows, message.step)[:, :row_bytes]
-    high_byte = 0 if message.is_bigendian else depth_bytes - 1
-    pixels = unpadded[:, high_byte::depth_bytes].reshape(rows, message.width, channels)
+    values = np.ascontiguousarray(unpadded).view(f"{'>' if message.is_bigendian else '<'}u{depth_bytes}")
+    pixels = values.reshape(rows, message.width, channels)
+    if depth_bytes == 2:
+        pixels = eight_bits(pixels[..., :3])  # without alpha, which is always full
     return pixels.copy() if conversion is None else cv2.cvtColor(np.ascontiguousarray(pixels), conversion)
 
 
@@ -75,9 +78,11 @@ def _compressed_pixels(message: Any) -> np.ndarray:
     described = message.format.lower()  # "jpeg", or "rgb8; jpeg compressed bgr8": before and after compression
     mosaic = _BAYER.get(described[: len("bayer_rggb")]) if "compressed bgr" not in described else None
     data = np.frombuffer(message.data, np.uint8)
-    pixels = cv2.imdecode(data, cv2.IMREAD_COLOR if mosaic is None else cv2.IMREAD_GRAYSCALE) if len(data) else None
+    colours = cv2.IMREAD_ANYCOLOR if mosaic is None else cv2.IMREAD_GRAYSCALE
+    pixels = cv2.imdecode(data, colours | cv2.IMREAD_ANYDEPTH) if len(data) else None
     if pixels is None:
         raise FootageError(f"A compressed image of format {message.format!r} cannot be decoded. Use JPEG or PNG.")
     if mosaic is not None:
-        return cv2.cvtColor(pixels, mosaic)
+        return cv2.cvtColor(eight_bits(pixels), mosaic)
+    pixels = as_bgr8(pixels)
     return cv2.cvtColor(pixels, cv2.COLOR_RGB2BGR) if "compressed rgb" in described else pixels

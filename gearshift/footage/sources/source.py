@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import logging
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Generator
+from collections.abc import Generator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from gearshift.runtime.support.errors import UsageError
+
+log = logging.getLogger(__name__)
 
 ASSUMED_FPS = 30.0
 TIME_SLACK_S = 0.0006  # Matroska rounds times to milliseconds
@@ -30,6 +33,7 @@ class Source(ABC):
 
     name: str  # for people, without any credentials
     fps: float
+    fps_is_assumed: bool = False  # neither the footage nor the user states a rate
     frame_count: int | None = None  # what a header claims; the frames themselves may end elsewhere
     live: bool = False
     dropped: int = 0  # frames of a live source that a newer one replaced before they were taken
@@ -68,6 +72,16 @@ class Source(ABC):
 
     @abstractmethod
     def _read(self, start: int) -> Generator[TimedFrame, None, None]: ...
+
+
+def warn_of_assumed_rate(names: Sequence[str]) -> None:
+    """Say which footage states no frame rate, if any."""
+    if names:
+        others = f" and {len(names) - 1} more" if len(names) > 1 else ""
+        log.warning(
+            "No frame rate is stated for %s%s, so all times assume %g a second. Set it with --fps.",
+            names[0], others, ASSUMED_FPS,
+        )  # fmt: skip
 
 
 def is_frame_rate(fps: float) -> bool:

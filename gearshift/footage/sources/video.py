@@ -1,163 +1,170 @@
-"""Videos, read through OpenCV's FFmpeg."""
+"""Videos, whose frames keep their numbers through damage."""
 
 import logging
-import os
-from collections.abc import Generator, Iterator
-from contextlib import contextmanager
+import math
+from bisect import bisect_left
+from collections.abc import Generator, Iterable, Iterator
+from contextlib import closing
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import chain, dropwhile, takewhile
 from pathlib import Path
 
-import cv2
+import av
 
-from gearshift.footage.sources.source import ASSUMED_FPS, Source, TimedFrame, is_frame_rate
+from gearshift.footage.sources.decoding import RESTART_S, Picture, Upright, VideoDecoder
+from gearshift.footage.sources.source import ASSUMED_FPS, TIME_SLACK_S, Source, TimedFrame
 from gearshift.runtime.support.errors import FootageError
 
 log = logging.getLogger(__name__)
 
-VIDEO_SUFFIXES = frozenset(
-    [".avi", ".flv", ".h264", ".h265", ".m4v", ".mjpeg", ".mkv", ".mov", ".mp4", ".mpeg", ".mpg", ".mts", ".ogv", ".ts",
-     ".webm", ".wmv"]
-)  # fmt: skip
-LENGTH_SLACK_FRAMES = 2  # containers that store only a duration are this far off when whole
-MAX_DAMAGED_RUN_FRAMES = 300
-OPENCV_TRUSTS_LENGTH = (cv2.getVersionMajor(), cv2.getVersionMinor()) < (4, 11)  # it stops one frame past the claim
-_COUNTED_SUFFIXES = (".avi", ".m4v", ".mov", ".mp4")  # the containers that store a count of frames
+MAX_LOST_S = 600.0  # a longer gap at damage is a damaged timestamp
+MIN_SKIPPED_FRAMES = 100  # fewer are quicker to decode than to find a key frame for
 
 
-@contextmanager
-def quiet_opencv() -> Iterator[None]:
-    """Silence OpenCV and FFmpeg, whose lines bury our message and repeat URLs with their passwords."""
-    os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", "-8")  # the only way to FFmpeg's logger; read at its first use
-    logger = getattr(cv2.utils, "logging", cv2)  # moved between OpenCV releases
-    level = logger.getLogLevel()
-    logger.setLogLevel(0)
-    try:
-        yield
-    finally:
-        if level:  # else another thread is in here too, and will restore it
-            logger.setLogLevel(level)
+@dataclass(frozen=True)
+class _Place:
+    index: int
+    time_s: float  # since frame 0
+    frame: av.VideoFrame
+
+
+@dataclass(frozen=True)
+class _PacketIndex:
+    times_s: list[float]
+    keys_s: list[float]
+
+
+@dataclass
+class _Clock:
+    """Turns a file's own times into ones that start at 0 and always advance."""
+
+    period_s: float
+    origin_s: float | None = None  # frame 0, on the file's clock
+    due_s: float = 0.0  # the next frame, if it comes on time
+
+    def advance(self, picture: Picture) -> tuple[float, int]:
+        """Return a picture's time and how many frames it fills: 1, more if some were lost, or 0 if it is late."""
+        time_s, last_s = self.due_s, self.due_s - self.period_s
+        if picture.time_s is not None:
+            if self.origin_s is None or (picture.near_restart and picture.time_s - self.origin_s < last_s - RESTART_S):
+                self.origin_s = picture.time_s - self.due_s
+            own_s = picture.time_s - self.origin_s
+            if own_s > last_s + TIME_SLACK_S and not (picture.near_damage and own_s > last_s + MAX_LOST_S):
+                time_s = own_s
+            elif picture.near_damage and own_s < last_s - TIME_SLACK_S:  # it was held for others that never came
+                return own_s, 0
+        lost = max(0, round((time_s - self.due_s) / self.period_s)) if picture.near_damage else 0
+        self.due_s = time_s + self.period_s
+        return time_s, 1 + lost
 
 
 class Video(Source):
-    """Every frame of a video, upright, at its own times unless `fps` is given."""
+    """Every frame of a video, as a player shows it, at its own times unless `fps` is given."""
 
-    def __init__(self, name: str, capture: cv2.VideoCapture, fps: float | None = None) -> None:
+    def __init__(self, location: str, name: str, fps: float | None = None) -> None:
         self.name = name
-        self._capture = capture
-        capture.set(cv2.CAP_PROP_ORIENTATION_AUTO, 1)  # off by default in some releases
-        claimed = capture.get(cv2.CAP_PROP_FRAME_COUNT)
-        self.frame_count = int(claimed) if 0 < claimed < 2**31 else None
-        if not capture.grab():
-            capture.release()
+        self._location, self._steady = location, fps is not None
+        self._decoder = VideoDecoder(location, name)
+        self._own_fps = self._decoder.fps or ASSUMED_FPS
+        self.fps, self.fps_is_assumed = fps or self._own_fps, not (fps or self._decoder.fps)
+        self.frame_count = self._decoder.claimed_frames
+        self._pictures = self._decoder.pictures(self._decoder.packets())
+        if (first := next(self._pictures, None)) is None:
+            self.close()
             raise FootageError(f"{name} holds no frame that can be decoded. It is damaged, or its codec is unknown.")
-        self._header_fps = capture.get(cv2.CAP_PROP_FPS)
-        self._uses_own_time = fps is None and is_frame_rate(self._header_fps)
-        if fps is None and not self._uses_own_time:
-            log.warning("%s does not state its frame rate; assuming %g. Set it with --fps.", name, ASSUMED_FPS)
-        self.fps = self._header_fps if self._uses_own_time else fps or ASSUMED_FPS
+        self._first = first
+        # Frame 0 may be among the lost.
+        self._origin_s = self._decoder.first_s if first.near_damage and self._decoder.stamps_pictures else None
 
     def close(self) -> None:
         super().close()
-        self._capture.release()
+        self._decoder.close()
 
     def _read(self, start: int) -> Generator[TimedFrame, None, None]:
-        timestamp_s = 0.0
-        for index, own_s in enumerate(self._advance()):
-            if index and self._uses_own_time:
-                timestamp_s = own_s if own_s > timestamp_s else timestamp_s + 1 / self.fps  # bare streams have no times
-            else:
-                timestamp_s = index / self.fps
-            if index >= start:  # seeking would be quicker, but lands on the wrong frame in many files
-                decoded, pixels = self._capture.retrieve()
-                if not decoded:
-                    raise FootageError(f"Frame {index + 1} of {self.name} cannot be decoded. Encode the video again.")
-                yield TimedFrame(pixels, timestamp_s, index)
+        upright = Upright(self._first.frame)
+        for place in self._places_from(start):
+            if place.index >= start:
+                time_s = place.index / self.fps if self._steady else place.time_s
+                yield TimedFrame(upright.pixels_of(place.frame), time_s, place.index)
 
-    def _advance(self) -> Iterator[float]:
-        """Step the capture from the frame grabbed on opening to the last, yielding the time of each."""
-        count, last_s = 0, 0.0
-        lost: int | None = 0
-        while lost is not None:
-            own_s = self._capture.get(cv2.CAP_PROP_POS_MSEC) / 1000
-            if lost:
+    def _places_from(self, start: int) -> Iterator[_Place]:
+        """Yield frames in order, from `start` or before it."""
+        return self._placed(self._decoder, chain([self._first], self._pictures))
+
+    def _placed(
+        self, decoder: VideoDecoder, pictures: Iterable[Picture], clock: _Clock | None = None, index: int = 0
+    ) -> Iterator[_Place]:
+        """Number and time pictures. One that follows damage stands in for those lost, so labels stay in step."""
+        clock, stood_in = clock or _Clock(1 / self._own_fps, self._origin_s), False
+        for picture in pictures:
+            time_s, filled = clock.advance(picture)
+            if filled > 1:
+                stood_in = True
                 log.warning(
-                    "%s is damaged after frame %d. The next picture stands in for the %d that are lost.",
-                    self.name, count, lost,
+                    "%s is damaged after frame %d. The next picture stands in for %d lost.",
+                    self.name, index, filled - 1,
                 )  # fmt: skip
-            for place in range(1, lost + 2):  # so that later frames keep their numbers, and their labels
-                yield last_s + (own_s - last_s) * place / (lost + 1)
-            count, last_s = count + lost + 1, own_s
-            lost = self._grab_past_damage(count)
-        if self._is_cut_short(count, last_s):
+            for before in reversed(range(filled)):
+                yield _Place(index, time_s - before * clock.period_s, picture.frame)
+                index += 1
+        if decoder.is_cut_short:
             log.warning(
                 "%s ends after %d frames, but its header claims %d. It is cut short, or the header is wrong.",
-                self.name, count, self.frame_count,
+                self.name, index, decoder.claimed_frames or 0,
             )  # fmt: skip
-        elif OPENCV_TRUSTS_LENGTH and count - 1 == self.frame_count and self.name.lower().endswith(_COUNTED_SUFFIXES):
+        elif decoder.damaged and not stood_in:
             log.warning(
-                "%s holds more frames than its header claims, and this OpenCV stops after %d. Use OpenCV 4.11 or "
-                "later, or mend the header with: ffmpeg -i VIDEO -c copy mended.mkv",
-                self.name, count,
-            )  # fmt: skip
-
-    def _grab_past_damage(self, count: int) -> int | None:
-        """Grab the next frame that decodes. Return how many did not, or None at the end."""
-        return 0 if self._capture.grab() else None
-
-    def _is_cut_short(self, count: int, last_s: float) -> bool:
-        # With a varying frame rate the claimed count is only duration times rate, so time must fall short too.
-        reached = max(count, last_s * self._header_fps + 1)
-        return self.frame_count is not None and reached < self.frame_count - LENGTH_SLACK_FRAMES
+                "Parts of %s cannot be decoded. If frames were lost there, later ones are renumbered.", self.name
+            )
 
 
 class VideoFile(Video):
-    """A video on disk, which can be counted and read past damage."""
+    """A video on disk, which can be read again to count its frames or to find one."""
 
     def __init__(self, path: Path, fps: float | None = None) -> None:
-        super().__init__(str(path), _open(path), fps)
-        self._path = path
-        # Trimming without encoding keeps the packets from the key frame before the cut, and hides their frames.
-        self._hides_frames = self._capture.get(cv2.CAP_PROP_FRAME_TYPE) in (ord("P"), ord("B"))
+        if path.stat().st_size == 0:
+            raise FootageError(f"{path} is empty. Record or copy it again.")
+        super().__init__(str(path.absolute()), str(path), fps)  # absolute, or "a:b.mp4" names a protocol
 
     def count_frames(self) -> int:
         """Count packets, which needs no decoding, and decode only if that count is in doubt."""
-        if not self._hides_frames and (packets := count_packets(self._path)) == self.frame_count:
-            return packets
-        return sum(1 for _ in self._advance())
+        return len(self._packet_index.times_s) or sum(1 for _ in self._decoded_times_s())
 
-    def _grab_past_damage(self, count: int) -> int | None:
-        tries = 1 + min(max((self.frame_count or 0) - count, 0), MAX_DAMAGED_RUN_FRAMES)
-        return next((lost for lost in range(tries) if self._capture.grab()), None)
+    def index_at(self, start_s: float) -> int:
+        if self._steady or not start_s:
+            return super().index_at(start_s)
+        times_s = self._packet_index.times_s or self._decoded_times_s()
+        return sum(1 for _ in takewhile(lambda time_s: time_s < start_s - TIME_SLACK_S, times_s))
 
-    def _is_cut_short(self, count: int, last_s: float) -> bool:
-        only_trimmed = self._hides_frames and count_packets(self._path) == self.frame_count
-        return super()._is_cut_short(count, last_s) and not only_trimmed
+    def _places_from(self, start: int) -> Iterator[_Place]:
+        if start < MIN_SKIPPED_FRAMES or not self._decoder.stamps_pictures or start >= len(self._packet_index.times_s):
+            yield from super()._places_from(start)
+            return
+        # Seeking lands on the wrong frame in many files. Passing over packets is nearly as quick, and exact.
+        origin_s, times_s = self._first.time_s or 0.0, self._packet_index.times_s
+        key_s = max(time_s for time_s in self._packet_index.keys_s if time_s <= times_s[start])
+        with closing(VideoDecoder(self._location, self.name)) as decoder:
+            packets = dropwhile(lambda packet: (decoder.time_of(packet) or 0) - origin_s != key_s, decoder.packets())
+            pictures = dropwhile(lambda picture: (picture.time_s or 0) - origin_s < key_s, decoder.pictures(packets))
+            yield from self._placed(
+                decoder, pictures, _Clock(1 / self._own_fps, origin_s, key_s), bisect_left(times_s, key_s)
+            )
 
+    def _decoded_times_s(self) -> Iterator[float]:
+        with closing(VideoDecoder(self._location, self.name)) as decoder:
+            yield from (place.time_s for place in self._placed(decoder, decoder.pictures(decoder.packets())))
 
-def count_packets(path: Path) -> int:
-    """Count a video's encoded frames."""
-    capture = _open(path)
-    capture.set(cv2.CAP_PROP_FORMAT, -1)
-    count = sum(iter(capture.grab, False))
-    capture.release()
-    return count
-
-
-def opencv_text(text: str) -> str:
-    """Replace what is not Unicode, such as a stray byte in a file's name, since that crashes OpenCV."""
-    return text.encode(errors="replace").decode()
-
-
-def _open(path: Path) -> cv2.VideoCapture:
-    if (name := str(path.absolute())) != opencv_text(name):  # absolute, or "a:b.mp4" names a protocol
-        raise FootageError(f"OpenCV cannot open {name!a}, whose name is not UTF-8. Rename it.")
-    if path.is_file() and path.stat().st_size == 0:
-        raise FootageError(f"{path} is empty. Record or copy it again.")
-    with quiet_opencv():
-        capture = cv2.VideoCapture(name, cv2.CAP_FFMPEG)
-    # FFmpeg is happy to play a text file, as a terminal would show it.
-    if not capture.isOpened() or capture.get(cv2.CAP_PROP_FOURCC) == cv2.VideoWriter.fourcc(*"ansi"):
-        raise FootageError(
-            f"Cannot read {path} as a video. It is another kind of file, or was cut short before its index was "
-            "written. Record or copy it again."
-        )
-    return capture
+    @cached_property
+    def _packet_index(self) -> _PacketIndex:
+        """The times of all frames and of the key frames, or none unless each packet surely is one frame."""
+        with closing(VideoDecoder(self._location, self.name)) as decoder:
+            found = [(decoder.time_of(each), each.is_keyframe) for each in decoder.packets() if not each.is_discard]
+        stamped = sorted((time_s, is_key) for time_s, is_key in found if time_s is not None)
+        origin_s = stamped[0][0] if stamped else math.nan
+        whole = len(found) == len(dict(stamped)) == decoder.claimed_frames and not decoder.damaged
+        starts_at_once = origin_s == decoder.first_s and (origin_s == self._first.time_s or not decoder.stamps_pictures)
+        if not (whole and starts_at_once) or self._first.frame.interlaced_frame:  # a packet may be half a frame
+            return _PacketIndex([], [])
+        times_s = [time_s - origin_s for time_s, _ in stamped]
+        return _PacketIndex(times_s, [time_s - origin_s for time_s, is_key in stamped if is_key])
