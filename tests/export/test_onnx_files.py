@@ -208,6 +208,36 @@ def test_class_files_are_read_as_people_save_them(tmp_path):
             read_class_names(tmp_path / name)
 
 
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("a.txt", "# classes\nperson\nfork lift\n"),
+        ("a.txt", "1: fork lift\n0: person\n"),
+        ("a.txt", "0 person\n1 fork lift\n"),
+        ("a.txt", "['person', 'fork lift']"),
+        ("a.csv", 'id,name\n0,person\n1,"fork lift"\n,\n'),
+        ("a.csv", "Name;ID\nperson;0\nfork lift;1\n"),
+        ("a.json", '{"nc": 2, "names": ["person", "fork lift"]}'),
+        ("a.json", '{"fork lift": 1, "person": 0}'),
+        ("a.json", '{"categories": [{"id": 0, "name": "person"}, {"id": 1, "name": "fork lift"}]}'),
+        ("data.yaml", "path: x\nnames:\n  0: person\n  1: fork lift\n"),
+    ],
+)
+def test_numbers_comments_and_headings_are_no_part_of_a_class_name(tmp_path, name, text):
+    (tmp_path / name).write_text(text)
+    assert read_class_names(tmp_path / name) == ["person", "fork lift"]
+
+
+@pytest.mark.parametrize(
+    ("text", "reason"),
+    [("1 a\n2 b", "numbered 0 to 1"), ("0 a\n0 b", "same number"), ("Mine\n0,a\n1,b", "'Mine'"), ("a,b", "commas")],
+)
+def test_a_class_file_that_could_shift_the_names_is_refused(tmp_path, text, reason):
+    (tmp_path / "a.txt").write_text(text)
+    with pytest.raises(GearshiftError, match=reason):
+        read_class_names(tmp_path / "a.txt")
+
+
 WITHOUT_TORCH = """
 import sys
 sys.modules.update(dict.fromkeys(["torch", "ultralytics", "transformers", "sympy"]))

@@ -1,33 +1,96 @@
 """The names of a detector's classes."""
 
 import json
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import yaml
+
 from gearshift.runtime.support.errors import ModelError, UsageError
 
 MAX_FILE_BYTES = 4 << 20
+_KEYS = ("id2label", "names", "class_names", "classes", "labels", "categories")
+_NUMBER, _BETWEEN = r'"?(?P<number>[0-9]+)"?', r"\s*[:,;=|\t]\s*"
+_NUMBERED = (
+    re.compile(rf"{_NUMBER}(?:{_BETWEEN}|[.)]? +)(?P<name>.+)"),
+    re.compile(rf"(?P<name>.*\S){_BETWEEN}{_NUMBER}[,;]*"),
+)
+_HEADING = r'"?(?:(?:class|label|category)[ _]?)?(?:id|index|number|no|names?)"?|"?(?:class(?:es)?|labels?|category)"?'
+# A lone "label" or "name" may well be a class, so one heading counts only where it cannot.
+_HEADINGS = re.compile(
+    rf"(?:{_HEADING})?(?:{_BETWEEN}| +)(?:{_HEADING})[,;]*|\"?(?:classes|class[ _]?names?|names|labels)\"?:?", re.I
+)
 
 
 def read_class_names(path: Path) -> list[str]:
-    """Read a text file with a name on each line, or JSON: a list, a table by number, or Transformers' config."""
-    remedy = "Give a text file with a name on each line, or a model's config.json."
+    """Read a name on each line, with or without its number; or JSON or YAML with a list or a table of them."""
+    remedy = "Give a text file with a name on each line, a data set's YAML file or a model's config.json."
     try:
-        if path.stat().st_size > MAX_FILE_BYTES or path.suffix.lower() in (".yaml", ".yml"):
-            raise ValueError(f"it is YAML, or larger than {MAX_FILE_BYTES >> 20} MB")
+        if path.stat().st_size > MAX_FILE_BYTES:
+            raise ValueError(f"it is larger than {MAX_FILE_BYTES >> 20} MB")
         data = path.read_bytes()
+        text = data.decode(json.detect_encoding(data))
         if path.suffix.lower() == ".json":
-            table = json.loads(data)
-            names = numbered_names(table.get("id2label", table) if isinstance(table, dict) else table)
+            names = _names_in(json.loads(text))
+        elif path.suffix.lower() in (".yaml", ".yml") or re.match(r"\s*\[|(?s:.*\n)?names:", text):
+            names = _names_in(yaml.load(text, yaml.BaseLoader))  # all as text, or a class called "no" would be False
         else:
-            text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
-            names = [line.strip() for line in text.rstrip().splitlines()]
-    except (OSError, ValueError, TypeError, RecursionError) as error:
-        raise UsageError(f"Cannot read class names from {path}: {error}. {remedy}") from error
+            names = _names_by_line(text)
+    except (OSError, ValueError, RecursionError, yaml.YAMLError) as error:
+        raise UsageError(f"Cannot read class names from {path}: {' '.join(str(error).split())}. {remedy}") from error
     if not names or "" in names:  # skipping a line would shift every later class
         raise UsageError(f"{path} has no name for class {names.index('') if names else 0}. {remedy}")
     return names
+
+
+def _names_in(document: Any) -> list[str]:
+    """Find the names in what JSON or YAML holds."""
+    if isinstance(document, dict):
+        document = next((document[key] for key in _KEYS if key in document), document)
+    if isinstance(document, list) and all(isinstance(row, dict) and {"id", "name"} <= row.keys() for row in document):
+        return _in_order([(row["id"], row["name"]) for row in document])  # COCO's categories
+    if isinstance(document, list) and all(isinstance(name, str | int) for name in document):
+        return numbered_names(document)
+    if isinstance(document, dict) and all(isinstance(name, str | int) for name in document.values()):
+        for pairs in ([*document.items()], [(number, name) for name, number in document.items()]):
+            numbers = [str(number) for number, _ in pairs]
+            if all(map(str.isdecimal, numbers)) and (len(numbers) > 1 or numbers == ["0"]):
+                return _in_order(pairs)
+    raise ValueError(f"its JSON or YAML has no list or table of names, at the top or under {', '.join(_KEYS)}")
+
+
+def _names_by_line(text: str) -> list[str]:
+    lines = [line.strip() for line in text.strip().splitlines() if not re.match(r"\s*(#|sep=.$)", line)]
+    while lines and not lines[-1].strip(",;"):
+        lines.pop()
+    if lines and _HEADINGS.fullmatch(lines[0]):
+        lines.pop(0)
+    rows = [line for line in lines if line.strip(",;")]
+    for pattern in _NUMBERED:
+        numbered = [found for row in rows if (found := pattern.fullmatch(row))]
+        if len(numbered) == len(rows) and (len(rows) > 1 or text.lstrip().startswith("0")):
+            return _in_order([(found["number"], _unquoted(found["name"])) for found in numbered])
+        if len(numbered) > 1 and [int(found["number"]) for found in numbered[:2]] in ([0, 1], [1, 2]):
+            odd = next(row for row in rows if not pattern.fullmatch(row))
+            raise ValueError(f"its lines are numbered, but {odd[:60]!r} is not")
+    if len(rows) == 1 and "," in rows[0]:
+        raise ValueError("its one line has commas, so it could be one name or several")
+    return [_unquoted(line) for line in lines]
+
+
+def _unquoted(cell: str) -> str:
+    """Take off the quotes, and the empty cells after it, that a spreadsheet adds."""
+    cell = cell.rstrip(",;\t ")
+    return cell[1:-1].replace('""', '"').strip() if len(cell) > 1 and cell[0] == cell[-1] in "\"'" else cell
+
+
+def _in_order(pairs: list[tuple[Any, Any]]) -> list[str]:
+    table = {int(str(number)): name for number, name in pairs}
+    if len(table) < len(pairs):
+        raise ValueError("two classes have the same number")
+    return numbered_names(table)
 
 
 def numbered_names(names: Mapping[Any, Any] | Sequence[Any]) -> list[str]:
