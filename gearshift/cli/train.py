@@ -8,7 +8,7 @@ import typer
 from typer import Option
 
 from gearshift.cli.console import needs_extra, print_table, progress_bar, say
-from gearshift.cli.options import ThreadsOption
+from gearshift.cli.options import FramesOption, StartOption, ThreadsOption
 
 _DATA_HELP = "GOT-10k, LaSOT, OTB or VOT folders, videos beside their labels, or folders of stills with a boxes.csv."
 
@@ -32,6 +32,8 @@ def command(
         list[str] | None,
         Option(metavar="NAME", help="Sequences to validate on, with commas between. Default: a tenth."),
     ] = None,
+    start_s: StartOption = 0.0,
+    frames: FramesOption = None,
     notice: Annotated[str | None, Option(help="Text to keep with the weights, such as the data's terms.")] = None,
     seed: Annotated[int, Option(help="Decides the pairs, the depths and the first weights.")] = 0,
     device: Annotated[str, Option(help="auto, cpu or cuda, with an optional :index.")] = "auto",
@@ -54,7 +56,16 @@ def command(
     )
     with progress_bar() as progress:
         validation = train(
-            data, output, settings, start=start, notice=notice, device=device, threads=threads, progress=progress
+            data,
+            output,
+            settings,
+            start=start,
+            notice=notice,
+            start_s=start_s,
+            frames=frames,
+            device=device,
+            threads=threads,
+            progress=progress,
         )
     if validation is not None:
         rows = [(f"({e},{d})", f"{100 * iou:.1f}") for (e, d), iou in validation.iou_by_depth.items()]

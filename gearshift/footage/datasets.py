@@ -3,7 +3,7 @@
 import logging
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -25,6 +25,7 @@ from gearshift.footage.sources.opening import (
 )
 from gearshift.footage.sources.source import warn_of_assumed_rate
 from gearshift.footage.sources.span import check_span
+from gearshift.runtime.images.region import Region
 from gearshift.runtime.support.errors import FootageError, UsageError
 from gearshift.runtime.support.progress import Progress, silent
 
@@ -49,15 +50,18 @@ def find_clips(
     fps: float | None = None,
     start_s: float = 0.0,
     frames: int | None = None,
+    region: Sequence[float] | None = None,
     capture_s: float = CAPTURE_S,
     progress: Progress = silent,
 ) -> list[Clip]:
     """Return a clip, under a name of its own, for each video, bag or sequence at or below `paths`.
 
     Each clip, with its labels, begins `start_s` after its footage's first frame and has `frames` at most.
+    Both are cut to `region` (x, y, w, h), and are then in its pixels.
     A camera, URL or pipeline is first captured to the cache, for `capture_s` at most.
     """
     check_span(start_s, frames)
+    cut_to = None if region is None else Region.of(region)
     clips: list[Clip] = []
     for spec in [paths] if isinstance(paths, str | int | Path) else paths:
         if (path := local_path(spec)) is None:
@@ -73,6 +77,7 @@ def find_clips(
     if start_s and not clips:
         raise UsageError(f"The footage ends before {start_s:g} s. Give an earlier --start.")
     warn_of_assumed_rate([clip.name for clip in clips if clip.fps_is_assumed])
+    clips = [replace(clip, region=cut_to) for clip in clips]
     return _named_apart(list(dict.fromkeys(clips)))  # footage named twice must not pass for two samples
 
 

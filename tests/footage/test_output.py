@@ -255,10 +255,11 @@ def test_a_video_is_written_under_a_name_that_is_not_utf8(footage, tmp_path):
     assert len(pictures_in(written.rename(tmp_path / "out.mp4"))) == 6
 
 
-def test_a_name_that_is_not_utf8_is_refused_before_it_crashes_opencv(footage, tmp_path):
-    for source in [footage.rename(tmp_path / "caf\udce9.avi"), f"file://{tmp_path}/caf\udce9.avi"]:
-        with pytest.raises(GearshiftError, match="not UTF-8"):
-            open_source(source)
+def test_a_name_that_is_not_utf8_never_reaches_opencv(footage, tmp_path):
+    with open_source(footage.rename(tmp_path / "caf\udce9.avi")) as source:
+        assert list(source)
+    with pytest.raises(GearshiftError, match="not UTF-8"):
+        open_source(f"file://{tmp_path}/caf\udce9.avi")
 
 
 def test_a_cameras_video_fills_in_for_dropped_frames(tmp_path, monkeypatch):

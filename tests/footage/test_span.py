@@ -1,5 +1,7 @@
 """`--start` and `--frames`, on every kind of footage."""
 
+import cv2
+import numpy as np
 import pytest
 
 from gearshift.cli.options import parse_region
@@ -66,6 +68,21 @@ def test_an_impossible_span_is_refused(tmp_path, span):
     for read in (open_source, find_clips):
         with pytest.raises(UsageError, match="must be"):
             read(write_images(tmp_path), **span)
+
+
+def test_frames_and_labels_are_cut_to_a_region(tmp_path):
+    pixels = np.random.default_rng(0).integers(0, 255, (48, 64, 3), np.uint8)
+    for name in "12":
+        cv2.imwrite(str(tmp_path / f"{name}.png"), pixels)
+    write_text(tmp_path / "gt.txt", "1,1,18,12,8,8\n1,2,14,12,8,8\n1,3,0,0,8,8\n")
+    (clip,) = find_clips(tmp_path, region=(20, 10, 99, 20))
+    np.testing.assert_array_equal(next(clip.frames()).pixels, pixels[10:30, 20:])
+    first = clip.labels()[0]
+    assert (first.xyxy.tolist(), first.ignored_xyxy.tolist()) == ([[0, 2, 6, 10]], [[0, 2, 2, 10]])
+    assert clip.fingerprint() != find_clips(tmp_path)[0].fingerprint()
+    write_text(tmp_path / "gt.txt", "18,12,8,8\n14,12,8,8\n")
+    target = find_clips(tmp_path, region=(20, 10, 99, 20))[0].labels()
+    np.testing.assert_array_equal(target.xywh, [[0, 2, 6, 8], [np.nan] * 4])
 
 
 def test_a_region_is_read_like_a_box():

@@ -31,7 +31,7 @@ def places_of(cells: list[str]) -> dict[str, int]:
     """Return where each known heading is, if the row says where a box is."""
     words = [re.sub(r"[(\[].*|[\W_]+(?:px|pixels?)$|[\W_]", "", cell.strip().lower()) for cell in cells]
     once = {word: place for place, word in enumerate(words) if words.count(word) == 1}
-    places = {}
+    places: dict[str, int] = {}
     for prefix in _BOX_PREFIXES:
         at = {word.removeprefix(prefix): place for word, place in once.items() if word.startswith(prefix)}
         places |= {name: at[word] for name, known in _SPELLINGS.items() for word in known.split() if word in at}

@@ -7,6 +7,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from gearshift.runtime.images.boxes import areas, xywh_to_xyxy, xyxy_to_xywh
+from gearshift.runtime.images.region import Region
+
+MIN_SHARE_IN_REGION = 0.5
+
 
 @dataclass(frozen=True, eq=False)
 class TargetLabels:
@@ -26,6 +31,13 @@ class TargetLabels:
     def cut(self, start: int, stop: int) -> TargetLabels:
         """Keep the frames from `start` up to `stop`."""
         return TargetLabels(self.xywh[start:stop], None if self.visibility is None else self.visibility[start:stop])
+
+    def within(self, region: Region) -> TargetLabels:
+        """Return the labels of frames that are cut to a region. A target that is mostly outside it is absent."""
+        xyxy, share = _clipped(xywh_to_xyxy(self.xywh), region)
+        return TargetLabels(
+            np.where(share[:, None] >= MIN_SHARE_IN_REGION, xyxy_to_xywh(xyxy), np.nan), self.visibility
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,6 +63,21 @@ class FrameLabels:
     def __len__(self) -> int:
         return len(self.xyxy)
 
+    def within(self, region: Region) -> FrameLabels:
+        """Return the labels of a frame that is cut to a region. An object that is mostly outside it is ignored."""
+        xyxy, share = _clipped(self.xyxy, region)
+        kept = share >= MIN_SHARE_IN_REGION
+        ignored = np.concatenate([_clipped(self.ignored_xyxy, region)[0], xyxy[~kept]])
+        uncounted = _clipped(self.uncounted_xyxy, region)[0]
+        return FrameLabels(
+            xyxy[kept],
+            self.track_id[kept],
+            self.visibility[kept],
+            ignored[areas(ignored) > 0],
+            uncounted[areas(uncounted) > 0],
+            None if self.class_id is None else self.class_id[kept],
+        )
+
 
 @dataclass(frozen=True, eq=False)
 class ObjectLabels:
@@ -70,3 +97,14 @@ class ObjectLabels:
     def cut(self, start: int, stop: int) -> ObjectLabels:
         """Keep the frames from `start` up to `stop`."""
         return ObjectLabels(self.frames[start:stop])
+
+    def within(self, region: Region) -> ObjectLabels:
+        """Return the labels of frames that are cut to a region."""
+        return ObjectLabels(tuple(frame.within(region) for frame in self.frames))
+
+
+def _clipped(xyxy: np.ndarray, region: Region) -> tuple[np.ndarray, np.ndarray]:
+    """Return boxes in a region's own pixels, and the share of each that is left."""
+    corner = np.tile([region.left, region.top], 2)
+    clipped = np.clip(xyxy, corner, np.tile([region.right, region.bottom], 2)) - corner
+    return clipped, areas(clipped) / np.maximum(areas(xyxy), 1e-9)

@@ -20,6 +20,7 @@ RESTART_S = 1.0  # a clock that goes back by more began again
 REORDER_PACKETS = 40  # a picture leaves the decoder within this many of its packet: 16 reordered, 16 in threads
 # Without an index to go by, FFmpeg passes over damage in silence. A whole file has no more than this between packets.
 _MAX_BYTES_BETWEEN = {"matroska,webm": 128, "flv": 128, "mpegts": 8192, "mpeg": 8192, "asf": 8192, "ogg": 8192}
+_NO_TIMESTAMPS = 0x80  # AVFMT_NOTIMESTAMPS
 _ZEROS = bytes(256)  # no codec has so many in a row within a picture
 _CUT_SHORT_FRAMES = 2  # a header's duration is this far off when the file is whole
 
@@ -55,7 +56,7 @@ class VideoDecoder:
             raise unreadable
         self._stream = stream
         stream.thread_type = "AUTO"
-        self._is_bare = bool(self._file.format.flags & av.format.Flags.no_timestamps.value)
+        self._is_bare = bool(self._file.format.flags & _NO_TIMESTAMPS)
         self._is_avi = self._file.format.name == "avi"
         self.stamps_pictures = not (self._is_bare or self._is_avi)
         """Whether each packet says when its picture is shown. An AVI says only when it is decoded."""

@@ -59,6 +59,8 @@ def train(
     *,
     start: str | Path | None = None,
     notice: str | None = None,
+    start_s: float = 0.0,
+    frames: int | None = None,
     device: str = "auto",
     threads: int | None = None,
     progress: Progress = silent,
@@ -66,6 +68,7 @@ def train(
     """Train from the checkpoint `start` or from an ImageNet backbone, or go on with an unfinished run.
 
     `output` holds the newest weights from the first round on. Under `torchrun`, all but the first process return None.
+    `start_s` and `frames` choose a part of each sequence.
     """
     settings, output = settings or Settings(), Path(output)
     _check_output(output)
@@ -75,7 +78,7 @@ def train(
     with joined_processes(device) as processes:
         progress = progress if processes.rank == 0 else silent
         with processes.first_goes_first():
-            data = read_data(data_paths, settings.hold_out, progress)
+            data = read_data(data_paths, settings.hold_out, progress, start_s, frames)
             network = _starting_network(settings, start)
             cutouts = make_cutouts(data, progress)
         network.notice = network.notice if notice is None else notice

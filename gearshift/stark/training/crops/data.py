@@ -12,6 +12,7 @@ from gearshift.footage import Clip, TargetLabels, find_clips, read_image, read_s
 from gearshift.footage.folders import by_lower_name
 from gearshift.footage.labels.fit import require_inside
 from gearshift.footage.sources.images import images_of
+from gearshift.footage.sources.source import ASSUMED_FPS
 from gearshift.runtime.images.boxes import xywh_to_xyxy
 from gearshift.runtime.support.cache import cache_entry
 from gearshift.runtime.support.errors import FootageError, UsageError
@@ -64,11 +65,19 @@ class Data:
         return sha256_of(ascii(facts).encode())
 
 
-def read_data(paths: Sequence[str | Path], hold_out: Sequence[str], progress: Progress) -> Data:
+def read_data(
+    paths: Sequence[str | Path],
+    hold_out: Sequence[str],
+    progress: Progress,
+    start_s: float = 0.0,
+    frames: int | None = None,
+) -> Data:
     """Read data sets, videos beside their labels and folders of stills, and set some aside for validation."""
     still_folders = [Path(path) for path in paths if Path(path).is_dir() and "boxes.csv" in by_lower_name(Path(path))]
     stills = [track for folder in still_folders for track in _still_tracks(folder)]
-    clips = _labelled(find_clips([path for path in paths if Path(path) not in still_folders]))
+    sequences = [path for path in paths if Path(path) not in still_folders]
+    fps = None if start_s else ASSUMED_FPS  # pairs are drawn by frame, so only the start needs a true rate
+    clips = _labelled(find_clips(sequences, fps=fps, start_s=start_s, frames=frames) if sequences else [])
     if unknown := sorted(set(hold_out) - {clip.name for clip in clips}):
         known = f"The sequences have names such as {clips[0].name}." if clips else "The data holds no sequence."
         raise UsageError(f"--hold-out names {', '.join(unknown)}, which is not in the data. {known}")
