@@ -64,7 +64,7 @@ $(UV):
 .venv-oldest/ready: pyproject.toml | $(UV)
 	$(PYTHON_310) -m venv --clear --without-pip .venv-oldest
 	$(UV) pip install --quiet --python .venv-oldest --resolution lowest-direct -r pyproject.toml --extra onnx --extra ros
-	$(UV) pip install --quiet --python .venv-oldest pytest pytest-xdist av --editable .
+	$(UV) pip install --quiet --python .venv-oldest pytest pytest-xdist --editable .
 	touch $@
 
 .venv-arm/ready: requirements-jetson.txt tests/arm/install.sh | $(UV)

@@ -127,16 +127,22 @@ class Platform:
 def opencv_remedy(cause: str, installed: Collection[str], *, jetson: bool) -> str:
     """Return how to mend an OpenCV that is absent, too old or cannot be loaded, given what is wrong with it."""
     present = sorted(name for name in installed if re.fullmatch(OPENCV_FAMILY, name))
+
+    def command(package: str) -> str:
+        wanted = [package + OPENCV_VERSIONS]
+        return _swap_command(present, wanted) if present else f"pip install {_quoted(wanted)}"
+
     if re.search(DESKTOP_LIBRARIES, cause):
-        remedy = "This build is made for a desktop. Run: sudo apt install libgl1 libglib2.0-0"
-        swap = _swap_command(present, [f"opencv-python-headless{OPENCV_VERSIONS}"])
         return (
-            f"{remedy}\nOr use the build without windows, with which only --show is lost: {swap}" if present else remedy
+            "This build is made for a desktop. Run: sudo apt install libgl1 libglib2.0-0\n"
+            f"Or use the build without windows, with which only --show is lost: {command('opencv-python-headless')}"
         )
     if jetson:
-        return f"{BOARDS_OWN_REMEDY}\nThe board's OpenCV needs NumPy 1: pip install {_quoted([JETSON_NUMPY])}"
-    wanted = [f"{present[-1] if present else 'opencv-python'}{OPENCV_VERSIONS}"]
-    return f"Run: {_swap_command(present, wanted)}" if present else f"Run: pip install {_quoted(wanted)}"
+        return (
+            f"{BOARDS_OWN_REMEDY}\nThe board's OpenCV needs NumPy 1: pip install {_quoted([JETSON_NUMPY])}\n"
+            "If Ubuntu's python3-opencv hides it on JetPack 6, begin PYTHONPATH with /usr/lib/python3.10/dist-packages"
+        )
+    return f"Run: {command(present[-1] if present else 'opencv-python')}"
 
 
 def members(part: Part, installed: Collection[str]) -> list[str]:
