@@ -11,9 +11,11 @@ import numpy as np
 from gearshift.evaluation.running import Reply, run_alone
 from gearshift.evaluation.takes import Excerpt
 from gearshift.evaluation.trials.trial import Rig, Trial
-from gearshift.runtime.bundle.calibration import SCORES, VELOCITY
+from gearshift.runtime.bundle.calibration import CAMERA, SCORES, VELOCITY
 from gearshift.runtime.bundle.manifest import COAST
-from gearshift.runtime.loop.timing import time_steps
+from gearshift.runtime.images.flow import GREY_LONG_SIDE, GreyPair, camera_motion
+from gearshift.runtime.images.frames import as_frame, fit_within, small_grey
+from gearshift.runtime.loop.timing import Step, time_steps, timed
 from gearshift.runtime.policies.base import Policy
 from gearshift.runtime.policies.fixed import EveryPolicy, FixedPolicy
 from gearshift.runtime.support.progress import Progress
@@ -28,7 +30,7 @@ JoulesPerFrame = Callable[[Callable[[], object], float], float]
 
 @dataclass(frozen=True)
 class Costs:
-    """Of a frame on each tier, on `coast` by flow and by `velocity`; and of a look's `scores`."""
+    """Of a frame on each tier, on `coast` by flow and by `velocity`; and of a look's `scores` and `camera`."""
 
     ms: dict[str, float]
     timings_ms: dict[str, np.ndarray]
@@ -53,7 +55,7 @@ def measure_costs(trial: Trial, rig: Rig, meter: JoulesPerFrame | None, progress
         runner = trial.runner(policy, rig if name == SCORES else replace(rig, fits={}), replay=False)
         runner.loop.stopwatch.running = name not in rig.ladder
         steps[name] = run_alone(runner, map(excerpt.frame, count()), excerpt.target_xyxy)
-    costs = _time(steps, progress)
+    costs = _time(steps, _camera_step(excerpt), progress)
     if meter is None:
         return costs
     joules = {}
@@ -61,7 +63,7 @@ def measure_costs(trial: Trial, rig: Rig, meter: JoulesPerFrame | None, progress
         progress("Measuring energy", done, len(rig.ladder) + 1)
         joules[name] = max(meter(partial(_next_result, steps[name]), block.clip.fps), 0.0)
     # These are too small for a meter, so each is charged at the power of what it is a part of.
-    for part, whole in ((SCORES, strongest), (VELOCITY, COAST)):
+    for part, whole in ((SCORES, strongest), (VELOCITY, COAST), (CAMERA, COAST)):
         joules[part] = joules[whole] * costs.ms[part] / costs.ms[whole]
     return replace(costs, joules=joules)
 
@@ -70,14 +72,20 @@ def _next_result(replies: Iterator[Reply]) -> object:
     return next(replies).result
 
 
-def _time(steps: dict[str, Iterator[Reply]], progress: Progress) -> Costs:
+def _camera_step(excerpt: Excerpt) -> Step:
+    first, second = (as_frame(frame.pixels) for frame in excerpt.frames[:2])
+    before, now = (small_grey(frame, fit_within(first.size_wh, GREY_LONG_SIDE)) for frame in (first, second))
+    return timed(partial(camera_motion, GreyPair(before, now, first.size_wh)))
+
+
+def _time(steps: dict[str, Iterator[Reply]], camera: Step, progress: Progress) -> Costs:
     taken_ms: dict[str, list[float]] = {name: [] for name in steps}
 
     def step(name: str) -> float:
         taken_ms[name].append(_counted_ms(name, next(steps[name])))
         return taken_ms[name][-1]
 
-    timings = time_steps({name: partial(step, name) for name in steps}, progress=progress)
+    timings = time_steps({name: partial(step, name) for name in steps} | {CAMERA: camera}, progress=progress)
     ms = {SCORES: 0.0} | timings.ms
     if timings.busy:
         logger.warning(

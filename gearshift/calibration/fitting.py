@@ -52,6 +52,7 @@ def calibrate(
     iou: float = 0.7,
     box: Sequence[float] | None = None,
     use_labels: bool = True,
+    realtime: bool = False,
     max_age_s: float = DEFAULT_MAX_AGE_S,
     max_strongest_age_s: float = DEFAULT_MAX_STRONGEST_AGE_S,
     device: str = "auto",
@@ -61,9 +62,9 @@ def calibrate(
 ) -> Verdict:
     """Record the footage, fit to it, store the calibration in the bundle, and return the evidence.
 
-    `tolerance` is in points out of 100, lost against the policy `strongest`.
-    `box` is a tracker's first target, as left, top, width and height. With a
-    `meter`, joules are minimised instead of time.
+    `tolerance` is in points out of 100, lost against the policy `strongest`. `box` is a tracker's first target, as
+    left, top, width and height. With `realtime`, each answer comes as late as its network is slow on this device. With
+    a `meter`, joules are minimised instead of time.
     """
     if not 0 <= tolerance <= 100:
         raise UsageError(f"The tolerance is in points out of 100, so it cannot be {tolerance!r}.")
@@ -88,13 +89,13 @@ def calibrate(
                 "The footage shows too few objects of the classes being detected to judge any policy by: doing nothing "
                 "would look perfect. Calibrate on footage that shows them for at least a few seconds."
             )
-        verdict = decide(trial, tolerance, meter, progress)
+        verdict = decide(trial, tolerance, realtime, meter, progress)
         recording_s = time.perf_counter() - started_s - verdict.fitting_s - verdict.confirming_s
     write_calibration(Path(opened.path), verdict.calibration)
     return replace(verdict, recording_s=recording_s)
 
 
-def decide(trial: Trial, tolerance: float, meter: JoulesPerFrame | None, progress: Progress) -> Verdict:
+def decide(trial: Trial, tolerance: float, realtime: bool, meter: JoulesPerFrame | None, progress: Progress) -> Verdict:
     """Fit to a trial's recordings, compare the policies, and confirm the cheapest."""
     started_s, manifest = time.perf_counter(), trial.engines.bundle.manifest
     broken = trial.broken_tiers() if isinstance(trial, TrackerTrial) else {}
@@ -103,6 +104,7 @@ def decide(trial: Trial, tolerance: float, meter: JoulesPerFrame | None, progres
     rig = Rig(working, fits, _usual_lighting(trial))
     costs = measure_costs(trial, rig, meter, progress)
     calibration = _with_papers_policies(trial, _of_the_tiers(trial, rig, costs, tolerance, broken, progress), progress)
+    calibration = replace(calibration, realtime=realtime)
     search = Search(trial, calibration, costs.timings_ms, progress)
     calibration = replace(calibration, detector={tier: fits[tier] for tier in calibration.ladder if tier in fits})
 

@@ -7,7 +7,7 @@ from functools import cache
 
 import numpy as np
 
-from gearshift.calibration.losses import Loss, Score, loss_per_wait, narrowest, own_loss
+from gearshift.calibration.losses import Loss, Score, narrowest, own_loss, trend_loss
 from gearshift.evaluation.identities import hota_of
 from gearshift.evaluation.intervals import Estimate
 from gearshift.evaluation.scoring import accuracy_gain, accuracy_of
@@ -52,7 +52,7 @@ class Judge:
         self._points, self._arrivals = strongest.window_points(), _arrivals(strongest)
         self._finds_objects = any(map(len, strongest.found))  # a tracker finds none
         self._outcomes, self._rivals = outcomes, max(len(set(outcomes.values()) - {strongest}), 1)
-        self._trends = self._fit_trends()
+        self._lines = self._lines_of_schedules()
         self.candidates = {recipe: self.assess(recipe, outcome) for recipe, outcome in outcomes.items()}
 
     @property
@@ -85,34 +85,37 @@ class Judge:
     def _measured(self, outcome: Outcome) -> list[tuple[Score, np.ndarray]]:
         return list(zip(self._scores, self._samples(outcome), strict=True))
 
-    def _fit_trends(self) -> dict[Recipe, list[Estimate]]:
-        """Return, for each line of schedules on the strongest tier, what each measure loses by a second of waiting."""
-        lines = defaultdict(list)
+    def _lines_of_schedules(self) -> dict[Recipe, list[Outcome]]:
+        """Group the strongest tier's schedules that differ only in their wait, each group after that tier's own run."""
+        lines: dict[Recipe, list[Outcome]] = defaultdict(lambda: [self._strongest])
         for recipe, outcome in self._outcomes.items():
             if recipe.tier == self._strongest.tiers[0]:
                 lines[_line_of(recipe)].append(outcome)
-        runs = {line: (self._strongest, *own) for line, own in lines.items()}
-        runs = {line: own for line, own in runs.items() if len(set(map(_wait_s, own))) >= MIN_TREND_WAITS}
-        rivals = len({own[-1] for own in runs.values()})
-        return {
-            line: [
-                loss_per_wait(score, [self._samples(run)[index] for run in own], list(map(_wait_s, own)), rivals)
-                for index, score in enumerate(self._scores)
-            ]
-            for line, own in runs.items()
-        }
+        return {line: runs for line, runs in lines.items() if len(set(map(_wait_s, runs))) >= MIN_TREND_WAITS}
 
     def _losses(self, recipe: Recipe, outcome: Outcome) -> list[Loss]:
-        wait_s, slopes, losses = _wait_s(outcome), self._trends.get(_line_of(recipe)), []
-        for index, (score, samples) in enumerate(self._measured(outcome)):
-            own, by_trend = own_loss(score, self._samples(self._strongest)[index], samples, self._rivals), None
-            if slopes:
-                # The trend is of first runs, so whatever a second run does worse is added to it.
-                first = self._samples(self._outcomes[recipe])[index]
-                worse = max(float(score(first.sum(axis=0)) - score(samples.sum(axis=0))), 0.0)
-                by_trend = Estimate(*(worse + wait_s * end for end in vars(slopes[index]).values()))
-            losses.append(narrowest(own, by_trend, self._unseen_loss(wait_s)))
-        return losses
+        awake = ~np.array(outcome.still)
+        wait_s = max(float(outcome.strongest_age_s()[awake].mean()) - _wait_s(self._strongest), 0.0)
+        return [
+            narrowest(
+                own_loss(score, self._samples(self._strongest)[measure], samples, self._rivals),
+                self._by_trend(recipe, measure, samples),
+                self._unseen_loss(wait_s),
+            )
+            for measure, (score, samples) in enumerate(self._measured(outcome))
+        ]
+
+    def _by_trend(self, recipe: Recipe, measure: int, samples: np.ndarray) -> Estimate | None:
+        if (runs := self._lines.get(_line_of(recipe))) is None:
+            return None
+        # Resting may lose something whatever the wait, so it has a term of its own.
+        terms = np.array([(_wait_s(run), any(run.still)) for run in runs], float)
+        score, tables = self._scores[measure], [self._samples(run)[measure] for run in runs]
+        which, rivals = runs.index(self._outcomes[recipe]), len({line[-1] for line in self._lines.values()})
+        loss = trend_loss(score, tables, terms, which, rivals)
+        # The trend is of first runs, so whatever a second run does worse is added to it.
+        worse = max(float(score(tables[which].sum(axis=0)) - score(samples.sum(axis=0))), 0.0)
+        return Estimate(loss.value + worse, loss.low + worse, loss.high + worse)
 
     def _unseen_loss(self, wait_s: float) -> float:
         possible_s = self._points[:, 0, 1].sum() * self._strongest.frame_s
@@ -146,7 +149,8 @@ class Judge:
             delays.append(max(time_s[frame] - time_s[noticed], 0.0))
         measured_s = float(np.percentile(delays, 95)) if delays else 0.0
         if len(delays) < MIN_ARRIVALS and self._finds_objects:
-            return max(measured_s, float(np.percentile(outcome.strongest_age_s(), 95)))
+            own_s, best_s = (np.percentile(run.strongest_age_s(), 95) for run in (outcome, self._strongest))
+            return max(measured_s, float(own_s - best_s))
         return measured_s
 
 
@@ -155,7 +159,8 @@ def _line_of(recipe: Recipe) -> Recipe:
 
 
 def _wait_s(outcome: Outcome) -> float:
-    return float(outcome.strongest_age_s().mean())
+    """Return the mean age of the strongest tier's answer. While nothing stirs, it does not grow stale."""
+    return float(np.mean(outcome.strongest_age_s() * ~np.array(outcome.still)))
 
 
 def _arrivals(strongest: Outcome) -> dict[int, tuple[int, int, int]]:

@@ -40,10 +40,10 @@ def own_loss(score: Score, strongest: np.ndarray, samples: np.ndarray, rivals: i
     return _weighted(score, [strongest, samples], np.array([1.0, -1.0]), rivals)
 
 
-def loss_per_wait(score: Score, runs: Sequence[np.ndarray], waits: Sequence[float], rivals: int) -> Estimate:
-    """Estimate the slope of a straight line through some runs' scores, where it is one of `rivals`."""
-    centred = np.array(waits) - np.mean(waits)
-    return _weighted(score, runs, -centred / (centred @ centred), rivals)
+def trend_loss(score: Score, runs: Sequence[np.ndarray], terms: np.ndarray, which: int, rivals: int) -> Estimate:
+    """Estimate a run's loss against the first, by a linear fit of all their scores to (runs, n) `terms`."""
+    design = np.column_stack([np.ones(len(terms)), terms])
+    return _weighted(score, runs, (design[0] - design[which]) @ np.linalg.pinv(design), rivals)
 
 
 def narrowest(own: Estimate, by_trend: Estimate | None, unseen: float) -> Loss:

@@ -11,7 +11,7 @@ from gearshift.evaluation.oracle import oracle
 from gearshift.evaluation.recording.blocks import Block, BlockReader
 from gearshift.evaluation.trials.outcome import Outcome
 from gearshift.evaluation.trials.trial import Rig, Trial, try_policies
-from gearshift.runtime.bundle.calibration import Calibration, Candidate, Recipe
+from gearshift.runtime.bundle.calibration import SCORES, Calibration, Candidate, Recipe
 from gearshift.runtime.policies.registry import SearchRange, build, family_of, name_of, recipes_to_try
 from gearshift.runtime.support.progress import Progress
 
@@ -75,7 +75,10 @@ class Search:
     def __init__(
         self, trial: Trial, calibration: Calibration, timings_ms: Mapping[str, np.ndarray], progress: Progress
     ) -> None:
-        self._trial, self._calibration, self._timings_ms, self._progress = trial, calibration, timings_ms, progress
+        self._trial, self._calibration, self._progress = trial, calibration, progress
+        in_background = (*calibration.ladder, SCORES) if calibration.realtime else ()
+        self._timings_ms = {**timings_ms, **dict.fromkeys(in_background, np.zeros(1))}
+        """What `update` waits for."""
         recipes, strongest = recipes_to_try(calibration, search_range(calibration)), strongest_of(calibration)
         fitted = [recipe for recipe in recipes if family_of(recipe).fitted]
         self.candidates: dict[Recipe, Candidate] = {}
@@ -106,7 +109,7 @@ class Search:
 
     def plain(self) -> Candidate:
         """Return how a detector's strongest network does alone: with no memory, and no scores to pay for."""
-        recipe, rig = strongest_of(self._calibration), Rig(self._calibration.ladder, raw=True)
+        recipe, rig = strongest_of(self._calibration), replace(Rig.of(self._calibration), fits={}, raw=True)
         policies, blocks = {"": build(recipe, None)}, list(self._trial.recordings)
         (outcome,) = try_policies(self._trial, rig, policies, blocks, progress=self._progress).values()
         return self._timed(self.judge.assess(recipe, outcome), outcome)

@@ -22,6 +22,10 @@ from gearshift.runtime.policies.registry import STRONGEST, family_of, name_of
 
 BRIEF_S = 60.0
 """Less footage than this shows little of a scene."""
+IN_REAL_TIME = (
+    "In every row a network runs in the background, at most whenever it is free, and its answer counts from when it is "
+    "ready. The mean is of all the work, and the 99th percentile only of what `update` waits for."
+)
 
 
 @dataclass(frozen=True)
@@ -124,6 +128,7 @@ class Verdict:
         """Return what the sentence and the rows leave out."""
         calibration = self.calibration
         notes = [self._basis(), *self._more_footage()]
+        notes += [IN_REAL_TIME] * calibration.realtime
         notes += ["The machine was busy, so the times are rough."] * calibration.timed_while_busy
         notes += [f"Dropped {tier}. {why}" for tier, why in calibration.dropped.items()]
         cheaper = (each for each in calibration.candidates if self._is_cheaper(each) and each.rejection != UNPROVEN)

@@ -35,6 +35,9 @@ def command(
     iou: options.IouOption = 0.7,
     box: options.BoxOption = None,
     labels: Annotated[bool, typer.Option(help="Judge by labels where they lie beside the footage.")] = True,
+    realtime: Annotated[
+        bool, typer.Option("--realtime", help="Choose for networks that run in the background.")
+    ] = False,
     max_age_s: Annotated[float, typer.Option(help="Most seconds without a network.")] = DEFAULT_MAX_AGE_S,
     max_strongest_age_s: Annotated[
         float, typer.Option(help="Most seconds without the strongest tier.")
@@ -65,6 +68,7 @@ def command(
             iou=iou,
             box=options.parse_box(box),
             use_labels=labels,
+            realtime=realtime,
             max_age_s=max_age_s,
             max_strongest_age_s=max_strongest_age_s,
             device=device,

@@ -172,7 +172,7 @@ class LoopSettings:
     ) -> FrameLoop[Result]:
         """Return the frame loop, with a scheduler that knows what the tiers cost here."""
         bundle, calibration, budget = engines.bundle, engines.bundle.calibration, None
-        policy = make_policy(self.policy, bundle, self.floors, options, engines.local_ms)
+        policy = make_policy(self.policy, bundle, self.floors, options, engines.local_ms, self.realtime)
         if self.budget_ms is not None:
             as_named = isinstance(self.policy, str) and not policy.guarded and self.policy.strip() != STRONGEST
             budget = Budget(self.budget_ms, bundle.ladder, engines.warm_ms, overrules=not as_named)

@@ -20,6 +20,7 @@ from gearshift.runtime.backends.host.detector_lane import HostDetectorLane
 from gearshift.runtime.bundle.reading import open_bundle
 from gearshift.runtime.bundle.writing import write_calibration
 from gearshift.runtime.images.boxes import iou_matrix, xyxy_to_xywh
+from gearshift.runtime.policies.auto import AutoPolicy
 from gearshift.runtime.policies.registry import name_of, parse
 from tests.doubles.street import play, street, strollers, write_street
 from tests.doubles.tiny_bundles import detector_bundle, scene
@@ -172,6 +173,21 @@ def test_footage_that_was_calibrated_on_is_known_under_another_name(calibrated, 
     assert share_calibrated_on(half, copy.cut(30, 90)) == 0.5
 
 
+def test_for_realtime_a_slow_network_is_judged_by_its_late_answers(tmp_path, monkeypatch, caplog):
+    costs_ms = {"tiny-80": 90.0, "coast": 1.0, "velocity": 0.2, "camera": 0.2, "scores": 0.0}
+    monkeypatch.setattr("gearshift.calibration.fitting.measure_costs", lambda *_: Costs(costs_ms, costs_ms))
+    folder = detector_bundle(tmp_path / "bundle", sizes=[(48, 80)], taps=0).path
+    video = write_street(tmp_path / "street.avi", map(street, range(60)))
+    verdict = run(folder, video, realtime=True, tolerance=3)
+    strongest = verdict.fixed_tiers[-1]
+    assert strongest.usage["tiny-80"] == pytest.approx(1 / 3, abs=0.02) and strongest.p99_ms == 1.0
+    assert verdict.chosen.usage["tiny-80"] < 0.3 and "background" in " ".join(verdict.caveats())
+    with auto(folder, realtime=True) as detector:
+        assert isinstance(detector.policy, AutoPolicy) and not caplog.text
+    assert {found.tier for found in play(auto(folder), map(street, range(3)))} == {"tiny-80"}
+    assert "made for realtime" in caplog.text
+
+
 def test_a_slower_camera_is_noticed(calibrated, caplog):
     assert play(auto(calibrated[0]), map(street, range(25)), fps=10)[-1].shifted_up
     assert "Frames come at 10 a second, but the calibration saw 30" in caplog.text
@@ -204,7 +220,7 @@ def test_when_nothing_beats_a_fixed_tier_it_says_so(bundle, footage):
     assert "neither cheaper nor better than tiny-160" in verdict.calibration.dropped["tiny-80"]
     assert "runs tiny-160 on every frame" in verdict.sentence()
     assert verdict.calibration.ranked(
-        {"coast": 0.02, STRONGEST: 1.0, "scores": 0.0, "velocity": 0.01}
+        {"coast": 0.02, STRONGEST: 1.0, "scores": 0.0, "velocity": 0.01, "camera": 0.01}
     )  # on another device
     assert {found.tier for found in play(auto(bundle), map(street, range(4)))} == {STRONGEST}
 
@@ -302,7 +318,7 @@ def test_what_cannot_be_calibrated_is_explained(bundle, tmp_path, frames, option
 def test_the_command_on_real_footage_predicts_the_labelled_loss(shared, yolo_bundle, tmp_path, monkeypatch, tolerance):
     # Set costs, so that what is chosen does not depend on this machine's load.
     costs_ms = {"yolov8n-128": 5.0, "yolov8n-192": 10.0, "yolov8n-256": 16.0, "coast": 1.5, "scores": 2.0}
-    costs_ms["velocity"] = 0.5
+    costs_ms |= {"velocity": 0.5, "camera": 0.5}
     monkeypatch.setattr("gearshift.calibration.fitting.measure_costs", lambda *_: Costs(costs_ms, costs_ms))
     folder = shutil.copytree(yolo_bundle, tmp_path / "bundle")
     (clip,) = find_clips(shared / "data/multi/TUD-Stadtmitte")

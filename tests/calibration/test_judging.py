@@ -30,6 +30,7 @@ def test_linking_fills_gaps_drops_glimpses_and_weighs_doubt():
 def outcome(small_found=1.0, newcomer_from=100, strongest_every=1):
     """A hundred large objects and one small in each frame, and a newcomer that counts for nothing in the mean."""
     result = Outcome("tier")
+    result.ran_flow = result.ran_camera = result.still = [False] * FRAMES
     for frame in range(FRAMES):
         small = np.array([2, 2] if frame % 10 < 10 * small_found else [0, 1])
         result.points.append(np.array([small + 200, small]))
@@ -37,7 +38,6 @@ def outcome(small_found=1.0, newcomer_from=100, strongest_every=1):
         result.tiers.append("weak" if frame % strongest_every else "tier")
         result.time_s.append(frame / 30)
         result.stretch.append(1)
-        result.ran_flow.append(False)
     return result
 
 

@@ -23,7 +23,7 @@ def run(period, accuracies):
     outcome.found = [np.arange(OBJECTS)] * len(frames)
     outcome.tiers = ["coast" if frame % period else "tier" for frame in frames]
     outcome.time_s, outcome.stretch = [frame / FPS for frame in frames], [1] * len(frames)
-    outcome.ran_flow = [False] * len(frames)
+    outcome.ran_flow = outcome.ran_camera = outcome.still = [False] * len(frames)
     return outcome
 
 

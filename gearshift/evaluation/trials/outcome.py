@@ -10,7 +10,7 @@ import numpy as np
 from gearshift.evaluation.identities import identity_points
 from gearshift.evaluation.reference import ObjectTruth
 from gearshift.evaluation.running import Answer, Reply
-from gearshift.runtime.bundle.calibration import SCORES, VELOCITY
+from gearshift.runtime.bundle.calibration import CAMERA, SCORES, VELOCITY
 from gearshift.runtime.bundle.manifest import COAST
 from gearshift.runtime.policies.auto import Audit
 from gearshift.runtime.policies.base import Signals
@@ -42,6 +42,7 @@ class Outcome:
         self.boxes: list[tuple[Answer, ObjectTruth | None]] = []
         self.tiers: list[str] = []
         self.ran_flow: list[bool] = []
+        self.ran_camera: list[bool] = []
         self.still: list[bool] = []
         """Whether the picture had been still for a while. Only a policy that reads `stirred` can tell."""
         self.agreement: list[float] = []
@@ -51,7 +52,7 @@ class Outcome:
         """Counts up wherever the footage jumps."""
         self.signals: list[Signals | None] = []
 
-    def add(self, reply: Reply, mark: Mark, stretch: int) -> None:
+    def add(self, reply: Reply, mark: Mark, stretch: int, wants_camera: bool) -> None:
         """Take in a frame."""
         unchanged = self.found and np.array_equal(self.found[-1], mark.found)  # mostly, so keep one copy
         self.found.append(self.found[-1] if unchanged else mark.found)
@@ -59,6 +60,7 @@ class Outcome:
         self.boxes.append((reply.answer, mark.truth))
         self.tiers.append(reply.answer.tier)
         self.ran_flow.append(reply.ran_flow)
+        self.ran_camera.append(wants_camera and reply.answer.tier != COAST and not reply.ran_flow)
         self.time_s.append(reply.time_s)
         self.stretch.append(stretch)
         if (signals := reply.signals) is None:
@@ -115,4 +117,5 @@ class Outcome:
         tiers, ran_flow = np.array(self.tiers), np.array(self.ran_flow)
         paid = {tier: tiers == tier for tier in sorted(set(self.tiers) - {COAST})}
         paid |= {SCORES: np.isin(tiers, self._scored_tiers), COAST: ran_flow, VELOCITY: (tiers == COAST) & ~ran_flow}
+        paid[CAMERA] = np.array(self.ran_camera)
         return {part: frames for part, frames in paid.items() if frames.any()}

@@ -11,12 +11,14 @@ from gearshift.evaluation.recording.store import Recording
 from gearshift.evaluation.running import Answer, LoopRunner, run_in_turns
 from gearshift.evaluation.trials.outcome import Mark, Outcome
 from gearshift.footage import TimedFrame
-from gearshift.runtime.bundle.calibration import Calibration
+from gearshift.runtime.bundle.calibration import SCORES, Calibration
 from gearshift.runtime.bundle.fits import DetectorFit, Lighting
 from gearshift.runtime.bundle.options import Floors
 from gearshift.runtime.engines import Engines
 from gearshift.runtime.loop.executors import Executor
 from gearshift.runtime.loop.frame_loop import FrameLoop, Tracks
+from gearshift.runtime.loop.late import DelayedExecutor
+from gearshift.runtime.loop.realtime import RealtimeLoop
 from gearshift.runtime.loop.scheduling import Scheduler
 from gearshift.runtime.policies.base import Policy
 from gearshift.runtime.scores.intervals import Reference
@@ -35,11 +37,15 @@ class Rig:
     """Whether a detector computes the scores on every look, and not only as its policy and `health` need them."""
     raw: bool = False
     """Whether a detector gives the plain network's boxes."""
+    delays_s: Mapping[str, float] | None = None
+    """Under `realtime`, how long each tier's answer takes to come."""
 
     @classmethod
     def of(cls, calibration: Calibration) -> "Rig":
         """Return the rig on which a calibrated bundle runs."""
-        return cls(calibration.ladder, calibration.detector, calibration.lighting)
+        costs_ms, fits = calibration.costs_ms, calibration.detector
+        delays_s = {tier: (costs_ms[tier] + costs_ms[SCORES] * (tier in fits)) / 1000 for tier in calibration.ladder}
+        return cls(calibration.ladder, fits, calibration.lighting, delays_s=delays_s if calibration.realtime else None)
 
 
 class Trial(ABC):
@@ -82,7 +88,11 @@ class Trial(ABC):
     def runner(self, policy: Policy, rig: Rig, *, replay: bool) -> LoopRunner:
         """Return the frame loop under a policy, on the recordings or on the real engines."""
         stopwatch, scheduler = Stopwatch(), Scheduler(policy, rig.ladder, self.floors)
-        return LoopRunner(FrameLoop(*self.parts(rig, stopwatch, replay), scheduler, stopwatch, rig.lighting))
+        tracks, executor = self.parts(rig, stopwatch, replay)
+        if rig.delays_s is None:
+            return LoopRunner(FrameLoop(tracks, executor, scheduler, stopwatch, rig.lighting))
+        late = DelayedExecutor(executor, rig.delays_s)
+        return LoopRunner(RealtimeLoop(tracks, late, scheduler, stopwatch, rig.lighting))
 
 
 def try_policies(
@@ -106,7 +116,8 @@ def try_policies(
         stretch += not unbroken
         for turn in run_in_turns(runners, frames, target, follows_on=unbroken and target is None, turn_frames=1):
             for name, (reply,) in turn.items():
-                outcomes[name].add(reply, trial.mark(reply.answer, block, reply.index), stretch)
+                wants_camera = policies[name].by_flow and runners[name].loop.tracks.wants_camera
+                outcomes[name].add(reply, trial.mark(reply.answer, block, reply.index), stretch, wants_camera)
             progress(label, done + reply.index + 1, total)
         done += block.clip.frame_count
     return outcomes

@@ -15,6 +15,8 @@ SCORES = "scores"
 """The key of the scores' cost, beside those of the tiers."""
 VELOCITY = "velocity"
 """The key of the cost of a frame that coasts without flow."""
+CAMERA = "camera"
+"""The key of what a detector that uses flow adds to a network's frame, to find the camera's motion."""
 MIN_SAVING = 0.02
 """A smaller saving than this is within the error of the measured costs."""
 
@@ -49,7 +51,7 @@ class Candidate:
     loss_interval: tuple[float, float]
     """The least and the most that it should lose on more such footage."""
     usage: dict[str, float]
-    """The share of frames that paid each cost: each network, `coast` for flow, `velocity` and `scores`."""
+    """The share of frames that paid each cost: each network, `coast` for flow, `velocity`, `camera` and `scores`."""
     delay_s: float = 0.0
     """The 95th percentile of how much later than the strongest tier it noticed a new object."""
     least_agreement: float = 0.0
@@ -100,7 +102,7 @@ class Calibration:
     device: str
     """The description of the back end on which the costs were measured."""
     costs_ms: dict[str, float]
-    """Per frame: each network, `coast`, `scores` and, if any candidate pays it, `velocity`."""
+    """Per frame: each network, `coast`, `scores` and, if any candidate pays them, `velocity` and `camera`."""
     fps_range: tuple[float, float]
     lighting: Lighting
     mean_count: float
@@ -128,10 +130,12 @@ class Calibration:
     footage: tuple[SeenFootage, ...] = ()
     footage_s: float = 0.0
     timed_while_busy: bool = False
+    realtime: bool = False
+    """Whether the networks' answers were judged as coming late, by their costs."""
 
     def __post_init__(self) -> None:
         require(self.ladder, "it has no tiers")
-        parts = {*self.ladder, COAST, SCORES} | {VELOCITY} & set(self.costs_ms)
+        parts = {*self.ladder, COAST, SCORES} | {VELOCITY, CAMERA} & set(self.costs_ms)
         for costs in (self.costs_ms, self.costs_j or self.costs_ms):
             require(parts <= set(costs) and all(0 <= cost < math.inf for cost in costs.values()), "a cost is missing")
         require(self.costs_ms[COAST] > 0 and 0 <= self.mean_count <= MAX_DETECTIONS, "coasting's cost is impossible")
@@ -154,8 +158,12 @@ class Calibration:
 
     def ranked(self, costs: Mapping[str, float]) -> list[Candidate]:
         """Return the candidates that `auto` may use and that save something at these costs, the cheapest first."""
+        yardstick = Recipe("fixed", self.strongest, guarded=False)  # under `realtime` it skips frames by itself
+        dearest = next(
+            (each.cost(costs) for each in self.candidates if each.recipe == yardstick), costs[self.strongest]
+        )
         usable = (each for each in self.candidates if each.recipe.guarded and not each.rejection)
-        saving = (each for each in usable if each.cost(costs) < (1 - MIN_SAVING) * costs[self.strongest])
+        saving = (each for each in usable if each.cost(costs) < (1 - MIN_SAVING) * dearest)
         # On footage that is never still `watch` is level with its schedule, and it gains on any that is.
         return sorted(saving, key=lambda each: (each.cost(costs), each.recipe.kind != "watch"))
 

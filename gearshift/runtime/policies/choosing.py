@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Protocol
 
-from gearshift.runtime.bundle.calibration import MIN_SAVING, SCORES, VELOCITY, Calibration
+from gearshift.runtime.bundle.calibration import CAMERA, MIN_SAVING, SCORES, VELOCITY, Calibration
 from gearshift.runtime.bundle.manifest import COAST
 from gearshift.runtime.bundle.options import DetectOptions, Floors
 from gearshift.runtime.bundle.reading import Bundle
@@ -37,12 +37,15 @@ def make_policy(
     floors: Floors,
     options: DetectOptions | None,
     local_ms: Mapping[str, float] | None,
+    realtime: bool = False,
 ) -> Policy:
     """Return the policy that `choice` stands for. `local_ms` are timings on another device than the calibration's."""
     if not isinstance(choice, str):
         return _with_known_tiers(choice if isinstance(choice, Policy) else _Adopted(choice), bundle)
     if choice.strip() == AUTO:
-        return _auto(bundle, floors, options, local_ms) or FixedPolicy(bundle.manifest.strongest, guarded=True)
+        return _auto(bundle, floors, options, local_ms, realtime) or FixedPolicy(
+            bundle.manifest.strongest, guarded=True
+        )
     recipe = parse(choice, bundle.manifest)
     policy = build(recipe, bundle.calibration)
     if family_of(recipe).fitted and (mismatch := _mismatch(bundle, None, options)):
@@ -55,7 +58,7 @@ def costs_here(calibration: Calibration, local_ms: Mapping[str, float] | None) -
     if local_ms is None:
         return calibration.costs
     host_speed = local_ms[COAST] / calibration.costs_ms[COAST]
-    on_the_host = {part: calibration.costs_ms.get(part, 0.0) * host_speed for part in (SCORES, VELOCITY)}
+    on_the_host = {part: calibration.costs_ms.get(part, 0.0) * host_speed for part in (SCORES, VELOCITY, CAMERA)}
     local = {**on_the_host, **local_ms}
     there, here = calibration.ranked(calibration.costs), calibration.ranked(local)
     if not (there and here):
@@ -65,12 +68,14 @@ def costs_here(calibration: Calibration, local_ms: Mapping[str, float] | None) -
 
 
 def _auto(
-    bundle: Bundle, floors: Floors, options: DetectOptions | None, local_ms: Mapping[str, float] | None
+    bundle: Bundle, floors: Floors, options: DetectOptions | None, local_ms: Mapping[str, float] | None, realtime: bool
 ) -> Policy | None:
     if bundle.calibration is None:
         logger.info("This bundle has no calibration, so auto runs its strongest tier. See `gearshift calibrate`.")
         return None
-    if mismatch := _mismatch(bundle, floors, options):
+    # A schedule that is level with a network which must skip frames anyway may be far behind one that sees them all.
+    only_realtime = "The calibration was made for realtime" * (bundle.calibration.realtime and not realtime)
+    if mismatch := _mismatch(bundle, floors, options) or only_realtime:
         logger.warning("%s, so auto runs the strongest tier. Use the same settings, or calibrate with these.", mismatch)
         return None
     calibration = bundle.calibration.judged_for(options) if options else bundle.calibration

@@ -1,5 +1,7 @@
 """A schedule that rests while the picture is still, and wakes on the first frame that stirs."""
 
+import math
+
 from gearshift.runtime.bundle.calibration import Calibration, Recipe
 from gearshift.runtime.bundle.manifest import COAST
 from gearshift.runtime.policies.base import Policy, Signals
@@ -15,12 +17,13 @@ class Calm:
     """Tells from the signals whether the picture has been still for a while."""
 
     def __init__(self) -> None:
-        self._still_s = 0.0
+        self._stirred_s = math.inf
 
     def update(self, signals: Signals) -> bool:
         """Take in a frame's signals. A picture of which nothing is known is not still."""
-        self._still_s = self._still_s + max(signals.interval_s, 0.0) if signals.stirred < STIRRED_SHARE else 0.0
-        return self._still_s >= CALM_S
+        still = signals.stirred < STIRRED_SHARE
+        self._stirred_s = min(self._stirred_s, signals.time_s) if still else signals.time_s
+        return signals.time_s - self._stirred_s >= CALM_S
 
 
 class WatchPolicy(Policy):
