@@ -249,7 +249,7 @@ def test_the_extras_are_the_advised_packages(platform, extra):
 
 
 def test_the_manual_names_the_advised_packages_and_no_others():
-    manual = (ROOT / "docs/tensorrt.md").read_text() + (ROOT / "docs/jetson.md").read_text()
+    manual = "".join((ROOT / f"docs/{page}.md").read_text() for page in ("tensorrt", "jetson", "doctor"))
     advised = {
         requirement
         for platform in (CUDA_13, CUDA_12, V100, GTX_1080, JETPACK_7)
