@@ -76,6 +76,8 @@ def calibrate(
         raise UsageError("Classes are for a detector's bundle, and a box is for a tracker's. Leave the other out.")
     options = DetectOptions(manifest.conf if conf is None else conf, iou, class_ids(classes, manifest.class_names))
     clips = clips_of(footage, progress)
+    if box is not None and (region := clips[0].region):
+        box = np.subtract(box, (region.left, region.top, 0, 0)).tolist()
     blocks = plan_blocks(clips, TRACKER_BLOCK_S if manifest.tracker else DETECTOR_BLOCK_S, unbroken=box is not None)
     with Engines(opened, device, threads) as engines:
         started_s = time.perf_counter()

@@ -5,13 +5,17 @@ from dataclasses import replace
 from functools import partial
 
 from gearshift.calibration.search import judge_of, replay, strongest_of
+from gearshift.evaluation.recording.blocks import spread_evenly
 from gearshift.evaluation.trials.detector import DetectorTrial
-from gearshift.runtime.bundle.calibration import Calibration, Candidate, OtherSetting, Recipe
+from gearshift.runtime.bundle.calibration import VELOCITY, Calibration, Candidate, OtherSetting, Recipe
+from gearshift.runtime.bundle.manifest import COAST
 from gearshift.runtime.bundle.options import DetectOptions
 from gearshift.runtime.support.progress import Progress
 
 USUAL_CONFS = (0.15, 0.4, 0.6)
 """With the bundle's own and the calibration's. Any `conf` between two of them is covered."""
+MIN_LONGEST_PERIOD = 4
+MAX_FRAMES = 3000
 
 
 def judge_other_settings(
@@ -21,12 +25,12 @@ def judge_other_settings(
     recipes, unscored = [strongest_of(calibration), *_best_line(calibration)], replace(calibration, detector={})
     by_boxes: dict[tuple[int, int], tuple[Candidate, ...]] = {}
     by_boxes[trial.box_counts()] = tuple(each for each in calibration.candidates if each.recipe in recipes)
-    settings = []
+    settings, blocks = [], spread_evenly(list(trial.recordings), MAX_FRAMES)
     for options in _others(trial.options, trial.engines.bundle.manifest.conf):
         other = trial.under(options)
         if (counts := other.box_counts()) not in by_boxes:  # else it keeps the same boxes as one that was judged
             labelled = partial(_relabelled, progress, options)
-            outcomes = replay(other, unscored, list(other.recordings), labelled, recipes) if other.shows_objects else {}
+            outcomes = replay(other, unscored, blocks, labelled, recipes) if other.shows_objects else {}
             by_boxes[counts] = tuple(judge_of(other, calibration, outcomes).candidates.values()) if outcomes else ()
         settings.append(OtherSetting(options, by_boxes[counts]))
     return tuple(settings)
@@ -41,10 +45,12 @@ def _others(options: DetectOptions, default_conf: float) -> Iterator[DetectOptio
 
 def _best_line(calibration: Calibration) -> list[Recipe]:
     """Return the strongest tier's schedules that differ only in their wait from the cheapest that passed."""
-    strong = [each.recipe for each in calibration.candidates if each.recipe.tier == calibration.strongest]
-    passed = (each.recipe for each in calibration.ranked(calibration.costs) if each.recipe in strong)
-    best = next(passed, Recipe("watch", calibration.strongest))
-    return [recipe for recipe in strong if replace(recipe, frames=best.frames) == best]
+    passed = (each.recipe for each in calibration.ranked(calibration.costs) if each.recipe.kind in ("every", "watch"))
+    best = next((each for each in passed if each.tier == calibration.strongest), Recipe("watch", calibration.strongest))
+    line = [each for each in calibration.candidates if replace(each.recipe, frames=best.frames) == best]
+    # Longer waits would seldom pass here when they did not there, and one that never coasted is `strongest` again.
+    longest = max(best.frames, MIN_LONGEST_PERIOD)
+    return [each.recipe for each in line if each.recipe.frames <= longest and {COAST, VELOCITY} & set(each.usage)]
 
 
 def _relabelled(progress: Progress, options: DetectOptions, _: str, done: int, total: int | None) -> None:

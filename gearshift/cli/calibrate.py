@@ -46,6 +46,7 @@ def command(
     details: Annotated[bool, typer.Option("--details", help="Also list the papers' policies and the oracle.")] = False,
     start: options.StartOption = 0.0,
     frames: options.FramesOption = None,
+    region: options.RegionOption = None,
     device: options.DeviceOption = "auto",
     threads: options.ThreadsOption = None,
     topic: options.TopicOption = None,
@@ -61,7 +62,15 @@ def command(
         meter = _joules_per_frame(device, resources) if minimize is Cost.energy else None
         verdict = calibrate(
             bundle,
-            find_clips(footage, topic=topic, fps=fps, start_s=start, frames=frames, progress=progress),
+            find_clips(
+                footage,
+                topic=topic,
+                fps=fps,
+                start_s=start,
+                frames=frames,
+                region=options.parse_region(region),
+                progress=progress,
+            ),
             tolerance=tolerance,
             classes=options.parse_classes(classes),
             conf=conf,

@@ -164,7 +164,8 @@ def score_showings(showings: Sequence[Showing]) -> tuple[Scorecard, np.ndarray |
     card = score_objects(answers, objects, identities=identities)
     if answers[0][0].track_id is None or (labelled and not identities):
         return card, None
-    samples = np.concatenate([identity_points(*clip, labelled) for clip in zip(answers, objects, strict=True)])
+    clips = zip(answers, objects, takes, strict=True)
+    samples = np.concatenate([identity_points(own, truth, labelled, take.clip.fps) for own, truth, take in clips])
     return card if labelled else replace(card, scores=card.scores | {"HOTA": float(hota_of(samples.sum(0)))}), samples
 
 

@@ -10,18 +10,24 @@ from gearshift.evaluation.running import Answer
 from gearshift.footage.metrics.detection import MIN_IOU
 from gearshift.footage.metrics.identity import HOTA_IOUS, hota_by_object
 
-PIECE_FRAMES = 300
+SAMPLE_S = 10.0
 """A lost identity mars an object's whole track, so a sample is one object, for up to this long."""
+TRUSTED_S = 2.0
+"""The stand-in for labels links boxes by overlap alone, and so knows who is who for only about this long."""
 
 
-def identity_points(answers: Sequence[Answer], truths: Sequence[ObjectTruth], labelled: bool) -> np.ndarray:
+def identity_points(answers: Sequence[Answer], truths: Sequence[ObjectTruth], labelled: bool, fps: float) -> np.ndarray:
     """Return the samples of an unbroken clip. Those of several clips may be concatenated.
 
-    Without labels only an IoU of 0.5 is asked: the stand-in's edges are the network's own, so stricter thresholds
-    would reward a copy of its errors.
+    Without labels the clip is scored in short pieces, and only at an IoU of 0.5: the stand-in's edges are the network's
+    own, so stricter thresholds would reward a copy of its errors.
     """
-    found = ((answer.xyxy, np.asarray(answer.track_id)) for answer in answers)
-    return hota_by_object(found, [truth.labels for truth in truths], HOTA_IOUS if labelled else [MIN_IOU], PIECE_FRAMES)
+    found = [(answer.xyxy, np.asarray(answer.track_id)) for answer in answers]
+    labels, frames = [truth.labels for truth in truths], max(round((SAMPLE_S if labelled else TRUSTED_S) * fps), 2)
+    if labelled:
+        return hota_by_object(found, labels, HOTA_IOUS, frames)
+    pieces = (slice(start, start + frames) for start in range(0, len(found), frames))
+    return np.concatenate([hota_by_object(found[piece], labels[piece], [MIN_IOU], frames) for piece in pieces])
 
 
 def hota_of(sums: np.ndarray) -> np.ndarray:

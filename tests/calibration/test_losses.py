@@ -86,5 +86,5 @@ def test_the_samples_of_hota_add_up_to_it():
         boxes = (xyxy + random.normal(0, 5, (5, 4)))[found]
         answers.append(Answer("tier", boxes, np.ones(len(boxes)), track_id=np.flatnonzero(found) + frame // 150))
     whole = score_identities(((each.xyxy, each.track_id) for each in answers), (each.labels for each in truths))
-    samples = identity_points(answers, truths, labelled=True)
+    samples = identity_points(answers, truths, labelled=True, fps=FPS)
     assert len(samples) == 2 * (5 + 1) and hota_of(samples.sum(axis=0)) == pytest.approx(100 * whole.hota)

@@ -64,9 +64,15 @@ def plan_blocks(clips: Sequence[Clip], longest_s: float, *, unbroken: bool = Fal
     if unbroken:
         logger.info("Using about the first %d of the %d frames.", MAX_FRAMES, frames)
         return blocks[: len(blocks) * MAX_FRAMES // frames]
-    cycles = -(-len(blocks) // CYCLE)
-    kept = set(np.linspace(0, cycles - 1, max(1, cycles * MAX_FRAMES // frames)).round().astype(int).tolist())
     logger.info("Using about %d of the %d frames, spread evenly.", MAX_FRAMES, frames)
+    return spread_evenly(blocks, MAX_FRAMES)
+
+
+def spread_evenly(blocks: Sequence[Block], most_frames: int) -> list[Block]:
+    """Return whole cycles of the blocks, from the first to the last, with about so many frames at most."""
+    cycles, frames = -(-len(blocks) // CYCLE), sum(block.clip.frame_count for block in blocks)
+    count = min(max(1, cycles * most_frames // frames), cycles)
+    kept = set(np.linspace(0, cycles - 1, count).round().astype(int).tolist())
     return [block for index, block in enumerate(blocks) if index // CYCLE in kept]
 
 

@@ -109,9 +109,12 @@ class Outcome:
 
     def identity_points(self, labelled: bool) -> np.ndarray:
         """Return a detector's samples of HOTA."""
-        ends = pairwise([*np.flatnonzero(np.diff(self.stretch, prepend=-1)), len(self.stretch)])
-        stretches = (zip(*self.boxes[start:stop], strict=True) for start, stop in ends)
-        return np.concatenate([identity_points(answers, truths, labelled) for answers, truths in stretches])
+        samples = []
+        for start, stop in pairwise([*np.flatnonzero(np.diff(self.stretch, prepend=-1)), len(self.stretch)]):
+            answers, truths = zip(*self.boxes[start:stop], strict=True)
+            fps = (stop - start - 1) / max(self.time_s[stop - 1] - self.time_s[start], 1e-9)
+            samples.append(identity_points(answers, truths, labelled, fps))
+        return np.concatenate(samples)
 
     def _payments(self) -> dict[str, np.ndarray]:
         tiers, ran_flow = np.array(self.tiers), np.array(self.ran_flow)
