@@ -216,6 +216,7 @@ def test_class_files_are_read_as_people_save_them(tmp_path):
         ("a.txt", "0 person\n1 fork lift\n"),
         ("a.txt", "['person', 'fork lift']"),
         ("a.csv", 'id,name\n0,person\n1,"fork lift"\n,\n'),
+        ("a.csv", "My classes,,\nid,name,colour\n0.0,person,red\n1.0,fork lift,blue\n"),
         ("a.csv", "Name;ID\nperson;0\nfork lift;1\n"),
         ("a.json", '{"nc": 2, "names": ["person", "fork lift"]}'),
         ("a.json", '{"fork lift": 1, "person": 0}'),

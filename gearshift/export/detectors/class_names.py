@@ -1,8 +1,10 @@
 """The names of a detector's classes."""
 
+import csv
 import json
 import re
 from collections.abc import Mapping, Sequence
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -12,16 +14,15 @@ from gearshift.runtime.support.errors import ModelError, UsageError
 
 MAX_FILE_BYTES = 4 << 20
 _KEYS = ("id2label", "names", "class_names", "classes", "labels", "categories")
-_NUMBER, _BETWEEN = r'"?(?P<number>[0-9]+)"?', r"\s*[:,;=|\t]\s*"
+_NUMBER, _BETWEEN = r'"?(?P<number>[0-9]+)(?:\.0)?"?', r"\s*[:,;=|\t]\s*"
 _NUMBERED = (
-    re.compile(rf"{_NUMBER}(?:{_BETWEEN}|[.)]? +)(?P<name>.+)"),
+    re.compile(rf"{_NUMBER}(?:{_BETWEEN}|[.)]? +)(?P<name>.*)"),
     re.compile(rf"(?P<name>.*\S){_BETWEEN}{_NUMBER}[,;]*"),
 )
-_HEADING = r'"?(?:(?:class|label|category)[ _]?)?(?:id|index|number|no|names?)"?|"?(?:class(?:es)?|labels?|category)"?'
-# A lone "label" or "name" may well be a class, so one heading counts only where it cannot.
-_HEADINGS = re.compile(
-    rf"(?:{_HEADING})?(?:{_BETWEEN}| +)(?:{_HEADING})[,;]*|\"?(?:classes|class[ _]?names?|names|labels)\"?:?", re.I
-)
+_NUMBER_HEADING = re.compile(r"(?:class|label|category)?(?:id|index|number|no)|")
+_NAME_HEADING = re.compile(r"(?:class|label|category)?names?|class|classes|labels?|category")
+_LIST_HEADING = re.compile(r"classes|classnames?|names|labels")  # a lone "label" or "name" may well be a class
+_MAX_TITLE_LINES = 10
 
 
 def read_class_names(path: Path) -> list[str]:
@@ -38,7 +39,7 @@ def read_class_names(path: Path) -> list[str]:
             names = _names_in(yaml.load(text, yaml.BaseLoader))  # all as text, or a class called "no" would be False
         else:
             names = _names_by_line(text)
-    except (OSError, ValueError, RecursionError, yaml.YAMLError) as error:
+    except (OSError, ValueError, RecursionError, csv.Error, yaml.YAMLError) as error:
         raise UsageError(f"Cannot read class names from {path}: {' '.join(str(error).split())}. {remedy}") from error
     if not names or "" in names:  # skipping a line would shift every later class
         raise UsageError(f"{path} has no name for class {names.index('') if names else 0}. {remedy}")
@@ -65,12 +66,14 @@ def _names_by_line(text: str) -> list[str]:
     lines = [line.strip() for line in text.strip().splitlines() if not re.match(r"\s*(#|sep=.$)", line)]
     while lines and not lines[-1].strip(",;"):
         lines.pop()
-    if lines and _HEADINGS.fullmatch(lines[0]):
+    if names := _names_under_headings(lines):
+        return names
+    if lines and _LIST_HEADING.fullmatch(_plain(lines[0])):
         lines.pop(0)
     rows = [line for line in lines if line.strip(",;")]
     for pattern in _NUMBERED:
         numbered = [found for row in rows if (found := pattern.fullmatch(row))]
-        if len(numbered) == len(rows) and (len(rows) > 1 or text.lstrip().startswith("0")):
+        if rows and len(numbered) == len(rows) and (len(rows) > 1 or text.lstrip().startswith("0")):
             return _in_order([(found["number"], _unquoted(found["name"])) for found in numbered])
         if len(numbered) > 1 and [int(found["number"]) for found in numbered[:2]] in ([0, 1], [1, 2]):
             odd = next(row for row in rows if not pattern.fullmatch(row))
@@ -80,6 +83,27 @@ def _names_by_line(text: str) -> list[str]:
     return [_unquoted(line) for line in lines]
 
 
+def _names_under_headings(lines: list[str]) -> list[str] | None:
+    """Read a table whose headings say which column has the numbers and which the names, if this is one."""
+    for (at, line), separator in product(enumerate(lines[:_MAX_TITLE_LINES]), ",;\t|: "):
+        headings = [_plain(cell) for cell in line.split(separator)]
+        named = [place for place, word in enumerate(headings) if _NAME_HEADING.fullmatch(word)]
+        numbered = [
+            place for place, word in enumerate(headings) if _NUMBER_HEADING.fullmatch(word) and (word or not place)
+        ]
+        if named and numbered and separator in line:
+            below = lines[at + 1 :]
+            split = (each.split(None, len(headings) - 1) for each in below)
+            cells = split if separator == " " else csv.reader(below, delimiter=separator, skipinitialspace=True)
+            rows = [row + [""] * len(headings) for row in cells if any(row)]
+            return _in_order([(row[numbered[-1]].strip().removesuffix(".0"), row[named[-1]]) for row in rows])
+    return None
+
+
+def _plain(heading: str) -> str:
+    return re.sub(r"[\W_]", "", heading.lower())
+
+
 def _unquoted(cell: str) -> str:
     """Take off the quotes, and the empty cells after it, that a spreadsheet adds."""
     cell = cell.rstrip(",;\t ")
@@ -87,7 +111,9 @@ def _unquoted(cell: str) -> str:
 
 
 def _in_order(pairs: list[tuple[Any, Any]]) -> list[str]:
-    table = {int(str(number)): name for number, name in pairs}
+    if odd := [number for number, _ in pairs if not str(number).isdecimal()]:
+        raise ValueError(f"{str(odd[0])[:60]!r} is not a class's number")
+    table = {int(number): str(name).strip() for number, name in pairs}
     if len(table) < len(pairs):
         raise ValueError("two classes have the same number")
     return numbered_names(table)

@@ -1,12 +1,16 @@
 """A label file's classes, as MOTChallenge numbers them."""
 
+import logging
 import re
+from unicodedata import normalize
 
 import numpy as np
 
 from gearshift.footage.folders import by_lower_name
 from gearshift.footage.labels.tables import Table, read_text
 from gearshift.runtime.support.errors import FootageError
+
+log = logging.getLogger(__name__)
 
 PEDESTRIAN = 1
 IGNORED_CLASSES = (2, 7, 8, 12)  # rider, static person, distractor, reflection
@@ -40,15 +44,21 @@ def motchallenge_classes(table: Table, numbers: np.ndarray) -> np.ndarray:
 
 
 def _by_name(table: Table, numbers: np.ndarray, names: dict[int, str]) -> np.ndarray:
-    """People count, or else the only class that has boxes."""
+    """People count, or else the only other class that has boxes."""
     used = {number: name for number, name in names.items() if (numbers == number).any()}
-    renumbered = np.full(len(numbers), -1.0)
-    for number, name in used.items():
-        otherwise = PEDESTRIAN if len(used) == 1 else _OTHER
-        renumbered[numbers == number] = _NUMBER_OF.get(re.sub(r"[\W_]", "", name.lower()), otherwise)
-    if PEDESTRIAN not in renumbered:
+    known = {
+        number: _NUMBER_OF.get(re.sub(r"[\W_]", "", normalize("NFKC", name).lower())) for number, name in used.items()
+    }
+    others = [used[number] for number in used if known[number] is None]
+    has_people = PEDESTRIAN in known.values()
+    if not has_people and len(others) != 1:
         raise FootageError(
             f"{table.path} has the classes {', '.join(used.values())[:200]}. Labels can judge people, or one other "
             "class: keep only that class's rows."
         )
+    if has_people and others:
+        log.info("In %s people count, and these do not: %s.", table.path, ", ".join(map(repr, others))[:200])
+    renumbered = np.full(len(numbers), -1.0)
+    for number, ours in known.items():
+        renumbered[numbers == number] = ours or (_OTHER if has_people else PEDESTRIAN)
     return renumbered

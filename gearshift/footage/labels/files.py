@@ -5,6 +5,7 @@ import os
 import re
 from dataclasses import dataclass
 from pathlib import Path, PureWindowsPath
+from unicodedata import normalize
 
 import numpy as np
 
@@ -130,7 +131,8 @@ def read_stills(folder: str | Path) -> list[Still]:
     rows_of: dict[Path, list[int]] = {}
     for row in np.flatnonzero((xywh[:, 2:] > 0).all(axis=1)).tolist():
         name = PureWindowsPath(table.texts[row]).as_posix()
-        places = (place / name for place in (inside.get("images", folder), folder))
+        spellings = name, normalize("NFC", name), normalize("NFD", name)  # a Mac stores an accent apart from its letter
+        places = (place / spelling for place in (inside.get("images", folder), folder) for spelling in spellings)
         if (image := next(filter(os.path.isfile, places), None)) is None:
             raise FootageError(f"{table.path}, line {table.lines[row]}: there is no image {name!r} in {folder}.")
         rows_of.setdefault(image, []).append(row)

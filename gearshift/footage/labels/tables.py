@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
+from unicodedata import normalize
 
 import numpy as np
 
@@ -110,7 +111,7 @@ def _known_cells(cells: list[str], places: dict[str, int], classes: dict[str, in
     for name, place in places.items():
         cell = cells[place].strip() if place < len(cells) else ""
         if name == "class" and cell.lower() not in _NO_VALUE:
-            cell = str(classes.setdefault(cell, len(classes)))
+            cell = str(classes.setdefault(normalize("NFC", cell), len(classes)))
         if cell and name != "file":
             kept[place] = cell
     return kept
@@ -166,7 +167,10 @@ def _separator_of(line: str) -> str:
 
 def _rows(path: Path, text: str, separator: str, skipped: int) -> Iterator[tuple[int, list[str]]]:
     """Yield the line number and the cells of each line that is neither blank nor a comment."""
-    for number, line in islice(enumerate(io.StringIO(text), 1), skipped, None):
+    lines = islice(enumerate(io.StringIO(text), 1), skipped, None)
+    for number, line in lines:
+        while line.count('"') % 2 and f'{separator}"' in line and len(line) <= MAX_LINE_CHARACTERS:
+            line = line.rstrip("\n") + " " + next(lines, (0, '"'))[1]  # a line break inside a quoted remark
         if len(line) > MAX_LINE_CHARACTERS:
             raise FootageError(f"{path}, line {number}: it is longer than {MAX_LINE_CHARACTERS} characters.")
         if not (line := line.strip("\n\x1a")).strip() or line.split(" ")[0] == "#":
@@ -195,7 +199,7 @@ def _numbers(path: Path, line: int, cells: list[str]) -> list[float]:
 
 
 def _spelled_number(path: Path, line: int, cell: str) -> float:
-    plain = cell.strip().strip("'").replace("\u2212", "-")
+    plain = normalize("NFKC", cell).strip().strip("'").replace("\u2212", "-")
     if plain.lower() in _NO_VALUE:
         return math.nan
     try:
