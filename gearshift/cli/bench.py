@@ -48,6 +48,7 @@ def command(
     window: Annotated[float, typer.Option(help="Seconds of each paced or metered run.")] = 5.0,
     start: options.StartOption = 0.0,
     frames: ClipFramesOption = None,
+    region: options.RegionOption = None,
     classes: options.ClassesOption = None,
     conf: Annotated[float | None, typer.Option(help="A detector's confidence threshold, if not as calibrated.")] = None,
     iou: Annotated[float | None, typer.Option(help="A detector's overlap threshold, if not as calibrated.")] = None,
@@ -70,7 +71,10 @@ def command(
     opened, page = open_bundle(bundle), ReportFolder(out).page
     try:
         with stopping_cleanly(), progress_bar() as progress:
-            clips = find_clips(footage, topic=topic, fps=fps, start_s=start, frames=frames, progress=progress)
+            xywh = options.parse_region(region)
+            clips = find_clips(
+                footage, topic=topic, fps=fps, start_s=start, frames=frames, region=xywh, progress=progress
+            )
             results = benchmark(
                 opened,
                 clips if labels else [replace(clip, label_file=None) for clip in clips],

@@ -29,6 +29,7 @@ def command(
     ] = None,
     start: options.StartOption = 0.0,
     frames: ClipFramesOption = None,
+    region: options.RegionOption = None,
     gflops: Annotated[
         list[str] | None, typer.Option(metavar="TIER=N", help="For replay: the cost of a file that is not YOLOv8's.")
     ] = None,
@@ -46,13 +47,16 @@ def command(
     require_known(name)
     with progress_bar() as progress:
         if name == REPLAY:
-            if len(footage) > 1 or as_published or before or start or frames or conf is not None:
+            if len(footage) > 1 or as_published or before or start or frames or region or conf is not None:
                 raise UsageError("The replay takes a folder of detections, one gt.txt, -o and --gflops; nothing else.")
             findings = replay_study(bundle, footage[0], out, gflops=_parse_costs(gflops or []), progress=progress)
         elif gflops:
             raise UsageError("--gflops is for the replay. A bundle knows its tiers' costs.")
         else:
-            clips = find_clips(footage, topic=topic, fps=fps, start_s=start, frames=frames, progress=progress)
+            xywh = options.parse_region(region)
+            clips = find_clips(
+                footage, topic=topic, fps=fps, start_s=start, frames=frames, region=xywh, progress=progress
+            )
             findings = study(
                 name,
                 bundle,

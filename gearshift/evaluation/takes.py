@@ -145,7 +145,8 @@ def tracker_take(clip: Clip, max_frames: int | None = None, xywh: Sequence[float
     clip = _long_enough(clip.cut(0, max_frames))
     frames = [as_frame(frame.pixels) for frame in islice(clip.frames(), 0, MOTION_FRAMES + 1, MOTION_FRAMES)]
     if xywh is not None:
-        return Take(clip, frames[0].size_wh, None, xywh_to_xyxy(xywh))
+        origin = (clip.region.left, clip.region.top) if clip.region else (0, 0)  # a box is in the whole frame's pixels
+        return Take(clip, frames[0].size_wh, None, xywh_to_xyxy(xywh) - np.tile(origin, 2))
     target, moves = pick_target(frames[0], frames[-1])
     picked = "a moving object" if moves else "a patch of background, which is easy to track,"
     logger.warning("%s names no target, so %s was picked. --box names one.", clip.name, picked)

@@ -160,12 +160,14 @@ def test_check_fails_on_the_tolerance_or_the_frame_rate(
 ):
     monkeypatch.setattr(harness, "measure_footprint", lambda *arguments: None)
     options += " --check --device cpu --no-baselines --no-energy --rounds 1 --start 0.4 --frames 10"
+    options += " --region 0,0,320,190"
     done = CliRunner().invoke(make_app(), ["bench", str(detector), str(street), "-o", str(tmp_path), *options.split()])
     said = " ".join(done.stdout.split())
     assert done.exit_code == (3 if failure else 0), done.exception
     assert re.search(f"The check failed: .*{failure}" if failure else "The check passed", said)
     assert ("over the tolerance" in said) == ("points" in failure)
     (clip,) = saved(tmp_path).clips
+    assert clip.size_wh == (320, 190)
     assert (clip.first_frame, clip.frames, clip.labelled) == (0.4 * clip.fps, 10, "--no-labels" not in options)
 
 

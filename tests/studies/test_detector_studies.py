@@ -67,9 +67,10 @@ def test_weights_move_only_the_epistemic_score(study):
 @pytest.mark.parametrize("arguments", ["decomposition detector crowd", "dqn detector crowd --as-published"])
 def test_policies_are_judged_on_the_second_half_as_a_live_run_would_be(study, lab, arguments):
     rows = {row["policy"]: row for row in study(arguments)[0]}
-    clip = find_clips(lab / "crowd")[0].cut(32)
-    with Detector(lab / "detector", "fixed:small", "cpu", classes="person", threads=1) as detector:
-        found = [detector.update(frame.pixels) for frame in clip.frames()]
+    clip = find_clips(lab / "crowd", fps=10)[0].cut(32)
+    raw = "--as-published" in arguments
+    with Detector(lab / "detector", "fixed:small", "cpu", classes="person", raw=raw, threads=1) as detector:
+        found = [detector.update(frame.pixels, frame.timestamp_s) for frame in clip.frames()]
     live = score_detections(((each.xyxy, each.confidence) for each in found), clip.labels())
     assert rows["fixed:small"]["f1"] == pytest.approx(100 * live.f1)
     assert (rows["fixed:small"]["parameters_saved"], rows["fixed:large"]["change"]) == (0.5, 0)

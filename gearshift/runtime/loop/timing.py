@@ -53,7 +53,7 @@ def time_steps(steps: Mapping[str, Step], enough_s: float = 1.0, progress: Progr
     while len(rounds) < (MAX_ROUNDS if time.perf_counter() < ends_s else MIN_ROUNDS):
         progress("Timing the tiers", len(rounds), None)
         rounds.append([_sample(step) for step in steps.values()])
-    taken_ms, own_ms = np.moveaxis(rounds, -1, 0)
+    taken_ms, own_ms = np.moveaxis(np.array(rounds), -1, 0)
     costs_ms = np.quantile(own_ms, QUANTILE, axis=0)
     return Timings(dict(zip(steps, costs_ms.tolist(), strict=True)), float(np.median(taken_ms.sum(1)) / costs_ms.sum()))
 
