@@ -43,7 +43,7 @@ def main():
     (clip,), seen = find_clips(arguments.sequence), defaultdict(list)
     for labels in clip.labels():
         seen["labels"] += zip(labels.track_id.tolist(), xyxy_to_xywh(labels.xyxy), strict=True)
-    seen["labels, bare"] = [(track_id, (x + w / 2, y + h / 2, 0, 0)) for track_id, (x, y, w, h) in seen["labels"]]
+    seen["labels, bare"] = [(track_id, (x + w / 2, y, 0, h)) for track_id, (x, y, w, h) in seen["labels"]]
     with gearshift.Engines(arguments.detector, threads=arguments.threads) as engines, progress_bar() as progress:
         detectors = {policy: gearshift.Detector(engines, policy, classes="person") for policy in arguments.policy}
         for frame in clip.frames():

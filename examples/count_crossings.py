@@ -23,9 +23,13 @@ class Line:
         self.direction = (x2 - x1) / self.length, (y2 - y1) / self.length
         self.to_the_right = self.to_the_left = 0
         self.was_right: dict[int, bool] = {}  # by identity, which lasts through cover
+        self.was_at: dict[int, tuple[float, float]] = {}
 
     def see(self, track_id: int, left: float, top: float, width: float, height: float) -> None:
         x, y = left + width / 2 - self.start[0], top + height / 2 - self.start[1]
+        if math.dist(self.was_at.get(track_id, (x, y)), (x, y)) > max(width, height):
+            self.was_right.pop(track_id, None)  # it turned up far away, and nobody saw it cross
+        self.was_at[track_id] = x, y
         across, along = x * self.direction[1] - y * self.direction[0], x * self.direction[0] + y * self.direction[1]
         if abs(across) < CLEARANCE * width:
             return
