@@ -10,8 +10,8 @@ from collections.abc import Iterator
 import gearshift
 from gearshift.footage import TimedFrame, open_source
 
-MOTOR_DELAY_S = 0.05
-"""From a command to the moment that it takes hold."""
+ACTING_DELAY_S = 0.05
+"""From a frame to the moment that its command takes hold. Measure your own robot's."""
 UNTRUSTED = ("blind", "frozen", "stale")
 
 parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
@@ -45,6 +45,6 @@ with (
         if result.state != "tracking" or result.health in UNTRUSTED:
             print(f"frame {frame.index}: stop ({result.state}, {result.health})")
             continue
-        left, _, right, _ = result.at(result.timestamp + result.latency_ms / 1000 + MOTOR_DELAY_S).xyxy
+        left, _, right, _ = result.at(result.timestamp + ACTING_DELAY_S).xyxy
         steer = (left + right) / frame.pixels.shape[1] - 1  # from -1 at the left edge to 1 at the right
         print(f"frame {frame.index}: steer {steer:+.2f} ({result.tier}, {result.latency_ms:.1f} ms)")

@@ -14,6 +14,7 @@ from gearshift.footage.output import writing_video
 from tests.doubles.tiny_bundles import GREEN, RED, detector_bundle, scene, tracker_bundle
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
+RELEASED = Path(__file__).parent / "released/examples"
 SHOWN_FRAMES, ALL_FRAMES = 24, 34
 
 
@@ -35,21 +36,25 @@ def folder(tmp_path_factory):
 
 
 @pytest.fixture
-def run(folder, monkeypatch, capsys):
+def run(folder, monkeypatch, capsys, request):
     def lines_of(command):
         monkeypatch.chdir(folder)
         monkeypatch.setattr(sys, "argv", command.split())
         monkeypatch.setattr("gearshift.runtime.backends.host.onnx_graphs.MAX_DEFAULT_THREADS", 1)
-        runpy.run_path(str(EXAMPLES / sys.argv[0]), run_name="__main__")
+        runpy.run_path(str(getattr(request, "param", EXAMPLES) / sys.argv[0]), run_name="__main__")
         return capsys.readouterr().out.splitlines()
 
     return lines_of
+
+
+also_as_released = pytest.mark.parametrize("run", [EXAMPLES, RELEASED], ids=["today", "released"], indirect=True)
 
 
 def test_every_example_has_a_test():
     assert {f"test_{path.stem}" for path in EXAMPLES.glob("*.py")} <= globals().keys()
 
 
+@also_as_released
 def test_follow(run):
     lines = run("follow.py red.avi 90 20 40 32 --bundle tracker")
     steering = [float(line.split()[3]) for line in lines[: SHOWN_FRAMES - 1]]
@@ -72,6 +77,7 @@ def test_follow_stops_on_any_doubt(run, monkeypatch, doubt):
     assert {line.split()[2] for line in run("follow.py red.avi 90 20 40 32 --bundle tracker")} == {"stop"}
 
 
+@also_as_released
 def test_detect_then_track(run):
     found = [
         ast.literal_eval(line.split(": ")[1])
@@ -81,14 +87,28 @@ def test_detect_then_track(run):
     assert found[-1] == []
 
 
+@also_as_released
 def test_many_cameras(run):
     lines = run("many_cameras.py detector red.avi green.avi")
     assert len(lines) == 2 * ALL_FRAMES
     assert {"red.avi frame 9: {'red': 2} (ok)", "green.avi frame 9: {'green': 2} (ok)"} <= set(lines)
 
 
+@also_as_released
 def test_count_crossings(run):
+    pytest.importorskip("supervision")
     assert run("count_crossings.py red.avi detector") == ["to the right: 1, to the left: 0"]
+
+
+def test_a_line_counts_no_one_who_stands_on_it_or_turns_up_beyond_it():
+    line = runpy.run_path(str(EXAMPLES / "count_crossings.py"))["Line"](100, 0, 100, 200)
+    for track_id, lefts in [(1, [70, 88, 92, 88, 92, 110]), (2, [150, 20])]:
+        for left in lefts:
+            line.see(track_id, left, 50, 20, 60)
+    assert (line.to_the_right, line.to_the_left) == (1, 0)
+
+
+def test_count_crossings_takes_classes_and_lines(run):
     assert run("count_crossings.py red.avi detector --classes green") == ["to the right: 0, to the left: 0"]
     lines = run("count_crossings.py red.avi detector --line 60 192 60 0 --line 160 100 160 192")
     assert lines == ["to the right: 0, to the left: 1", "to the right: 0, to the left: 0"]

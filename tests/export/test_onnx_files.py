@@ -55,7 +55,7 @@ def assert_matches(bundle, reference, **options):
     boxes = reference.predict(frame, imgsz=input_hw, rect=False, conf=0, verbose=False, **options)[0].boxes
     conf = threshold_between(boxes.conf, 12)
     boxes = boxes[boxes.conf > conf]
-    with gearshift.Detector(bundle, "strongest", "cpu", conf=conf, threads=1) as detector:
+    with gearshift.Detector(bundle, "strongest", "cpu", conf=conf, threads=1, raw=True) as detector:
         assert_same_boxes(detector.update(frame), boxes.xyxy.numpy().clip(0, (150, 90) * 2), boxes.conf, boxes.cls)
 
 

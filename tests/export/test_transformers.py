@@ -68,7 +68,7 @@ def assert_matches(bundle, depth, kind, model):
     xyxy, scores, labels = (boxes[key][boxes["scores"] > conf].numpy() for key in ("boxes", "scores", "labels"))
     assert xyxy.std(axis=0).min() > 0.1
     xyxy = xyxy.clip(0, SIZE_HW[::-1] * 2)
-    with gearshift.Detector(bundle, f"fixed:own-128-d{depth}", "cpu", conf=conf, threads=1) as detector:
+    with gearshift.Detector(bundle, f"fixed:own-128-d{depth}", "cpu", conf=conf, threads=1, raw=True) as detector:
         assert_same_boxes(detector.update(bgr), xyxy, scores, labels)
         assert_same_boxes(detector.update(bgr.repeat(3, axis=0)), xyxy * (1, 3, 1, 3), scores, labels)  # stretched
 

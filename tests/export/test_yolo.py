@@ -56,7 +56,7 @@ def tiny(tmp_path):
 def compare(bundle, reference, frames, **options):
     input_hw = open_bundle(bundle).manifest.tiers[-1].input_hw
     options = {"conf": 0.25, "iou": 0.7, "classes": None, "max_det": 300, **options}
-    with gearshift.Detector(bundle, "strongest", "cpu", threads=1, **options) as detector:
+    with gearshift.Detector(bundle, "strongest", "cpu", threads=1, raw=True, **options) as detector:
         for frame in frames:
             boxes = reference.predict(frame, imgsz=input_hw, rect=False, verbose=False, **options)[0].boxes
             assert_same_boxes(detector.update(frame), boxes.xyxy, boxes.conf, boxes.cls)

@@ -8,6 +8,7 @@ import cv2
 import numpy as np
 import pytest
 
+from gearshift import Detector
 from gearshift.runtime.images.frames import fit_within
 from gearshift.runtime.images.glance import Glance
 from gearshift.runtime.loop.health import HealthMonitor
@@ -134,3 +135,10 @@ def test_a_covered_or_dazzled_camera_is_blind_under_a_date(healths, level, ink):
 def test_one_thing_on_a_plain_ground_is_seen(healths, level, xywh, ink):
     scene = cv2.rectangle(np.full_like(SCENE, level), xywh, ink, cv2.FILLED)
     assert set(healths(live(3, scene=scene))) == {"ok"}
+
+
+@pytest.mark.parametrize("jitter_s", [0.0, 0.001, 5.0])
+def test_a_detector_says_frozen_however_a_hung_drivers_stamps_jump(tiny_detector, jitter_s):
+    with Detector(tiny_detector, "every:9", "cpu") as detector:
+        seen = [detector.update(SCENE, 100 - jitter_s * (index % 2)).health for index in range(25)]
+    assert set(seen[16:]) == {"frozen"}

@@ -35,7 +35,7 @@ def test_every_column_is_picked_alike(found, which, rows):
     assert picked.track_id.tolist() == [7 + row for row in rows] and picked.xyxy.shape == (len(rows), 4)
     assert picked.trails == tuple(TRAILS[row] for row in rows) and picked.iou_interval.shape == (len(rows), 2)
     assert (picked.timestamp, picked.health) == (1.0, "ok")
-    assert len(picked.at(2.0)) == len(picked.to_supervision()) == len(rows)
+    assert len(picked.at(2.0)) == len(rows)
 
 
 def test_a_mask_gives_a_copy(found):
