@@ -70,7 +70,7 @@ def test_fps_replaces_the_time_of_a_file(tmp_path):
 @pytest.mark.parametrize("name", ["a.mp4", "a.mkv", "a.ts", "a.flv"])
 def test_a_varying_frame_rate_keeps_its_times_and_is_not_taken_for_damage(tmp_path, caplog, name):
     times_ms = [0, 40, 80, 400, 440, 1000, 1040, 1080]
-    (clip,) = find_clips(encode(tmp_path / name, times_ms))
+    (clip,) = find_clips(encode(tmp_path / name, times_ms, options={"muxrate": "1500000"} if name == "a.ts" else None))
     assert [frame.timestamp_s * 1000 for frame in clip.frames()] == pytest.approx(times_ms)
     assert len(read_all(clip.path)) == 8
     assert not caplog.records
@@ -286,6 +286,12 @@ def test_a_damaged_image_is_named(tmp_path, kept_bytes):
     image.write_bytes(image.read_bytes()[:kept_bytes])
     with pytest.raises(FootageError, match=r"0002\.png"):
         read_all(tmp_path)
+
+
+def test_a_stack_of_pictures_does_not_pass_for_its_first(tmp_path):
+    cv2.imwritemulti(str(tmp_path / "a.tif"), [picture(1), picture(2)])
+    with pytest.raises(FootageError, match="2 pictures"):
+        open_source(tmp_path / "a.tif")
 
 
 def test_a_source_is_read_once(tmp_path):

@@ -20,6 +20,7 @@ RESTART_S = 1.0  # a clock that goes back by more began again
 REORDER_PACKETS = 40  # a picture leaves the decoder within this many of its packet: 16 reordered, 16 in threads
 # Without an index to go by, FFmpeg passes over damage in silence. A whole file has no more than this between packets.
 _MAX_BYTES_BETWEEN = {"matroska,webm": 128, "flv": 128, "mpegts": 8192, "mpeg": 8192, "asf": 8192, "ogg": 8192}
+_PADDED_SHARE = 0.1  # a stream that skips bytes this often is padded to a steady bit rate, not damaged
 _NO_TIMESTAMPS = 0x80  # AVFMT_NOTIMESTAMPS
 _ZEROS = bytes(256)  # no codec has so many in a row within a picture
 _CUT_SHORT_FRAMES = 2  # a header's duration is this far off when the file is whole
@@ -68,9 +69,9 @@ class VideoDecoder:
         self.first_s: float | None = None
         """The time of the first packet, if the pictures can be decoded from there."""
         self.damaged = False
-        self._packets = 0
-        self._end_byte = self._reached_s = 0.0
-        self._damaged_at = self._restarted_at = self._decoded_s = -math.inf
+        self._packets = self._end_byte = self._skips = 0
+        self._reached_s = 0.0
+        self._damaged_at = self._skipped_at = self._restarted_at = self._decoded_s = -math.inf
 
     def close(self) -> None:
         """Let go of the file."""
@@ -100,7 +101,10 @@ class VideoDecoder:
                 if frame.is_corrupt:
                     self._note_damage()
                 since = self._packets - REORDER_PACKETS
-                yield Picture(frame, self.time_of(frame), self._damaged_at >= since, self._restarted_at >= since)
+                skipped = self._skipped_at >= since and self._skips <= 1 + _PADDED_SHARE * self._packets
+                yield Picture(
+                    frame, self.time_of(frame), skipped or self._damaged_at >= since, self._restarted_at >= since
+                )
 
     @property
     def is_cut_short(self) -> bool:
@@ -122,9 +126,11 @@ class VideoDecoder:
         """Keep count of how far any stream has come, in bytes and in time."""
         start = max(self._end_byte, packet.pos or 0)
         allowed = _MAX_BYTES_BETWEEN.get(self._file.format.name, math.inf)
-        if self._end_byte and start - self._end_byte > allowed:
-            self._damaged_at = self._packets  # or only padded, if no time is missing
-        self._end_byte = start + packet.size * (1.03 if self._file.format.name == "mpegts" else 1)  # it cuts them small
+        skipped = start - self._end_byte if self._end_byte else 0
+        self._skips += skipped > allowed / 2
+        if skipped > allowed:
+            self._skipped_at = self._packets
+        self._end_byte = start + packet.size
         if packet.pts is not None:
             self._reached_s = max(self._reached_s, float((packet.pts + (packet.duration or 0)) * packet.time_base))
 

@@ -12,7 +12,7 @@ import numpy as np
 from gearshift.footage.folders import by_lower_name, files_ending_in
 from gearshift.footage.labels.tables import read_text
 from gearshift.footage.sources.levels import as_bgr8
-from gearshift.footage.sources.opencv import quiet_opencv
+from gearshift.footage.sources.opencv import opencv_text, quiet_opencv
 from gearshift.footage.sources.source import ASSUMED_FPS, Source, TimedFrame, is_frame_rate
 from gearshift.runtime.support.errors import FootageError
 
@@ -63,6 +63,14 @@ def read_image(path: Path) -> np.ndarray:
     if pixels is None:
         raise FootageError(f"Cannot read the image {path}. It is missing or damaged: copy it again, or remove it.")
     return as_bgr8(pixels)
+
+
+def require_one_page(path: Path) -> None:
+    """Refuse a stack or an animation, of which only the first picture would be read."""
+    with quiet_opencv():
+        pages = cv2.imcount(opencv_text(str(path)))
+    if pages > 1:
+        raise FootageError(f"{path} holds {pages} pictures. Save them as a folder of images, or as a video.")
 
 
 def images_of(sequence: Path) -> list[Path]:

@@ -8,7 +8,7 @@ import cv2
 
 from gearshift.footage.folders import files_ending_in
 from gearshift.footage.sources.bags import BAG_SUFFIXES, Bag, is_bag
-from gearshift.footage.sources.images import IMAGE_SUFFIXES, ImageSequence, images_of, stated_fps
+from gearshift.footage.sources.images import IMAGE_SUFFIXES, ImageSequence, images_of, require_one_page, stated_fps
 from gearshift.footage.sources.live import (
     PATIENCE_S,
     LiveSource,
@@ -68,6 +68,7 @@ def open_whole(spec: SourceSpec, topic: str | None, fps: float | None, patience_
     if path.is_dir():
         return ImageSequence(str(path), images_of(path), fps or stated_fps(path))
     if path.suffix.lower() in IMAGE_SUFFIXES:
+        require_one_page(path)
         return ImageSequence(str(path), [path], fps)
     from gearshift.footage.sources.video import (  # here, since only videos need PyAV
         Video,
