@@ -115,7 +115,8 @@ class Pulse:
         if is_new and strong_count > 2 * OVERLAY_HEIGHT * len(change):
             self._changes_since_fading += 1
             return True
-        if is_new and (noisy_pixels := _faint_pixels(change, strong_rows)):
+        busy_rows = strong_rows | (self._changed_s[: len(change)] > self._now_s - GROUND_MEMORY_S)
+        if is_new and (noisy_pixels := _faint_pixels(change, busy_rows)):
             faded = noisy_pixels <= FADED_AREA * change.size
             self._changes_since_fading = 0 if faded else self._changes_since_fading + 1
             return True
@@ -130,10 +131,10 @@ class Pulse:
         return on_new_ground and self._now_s - self._steps_s[0] <= FROZEN_AFTER_S
 
 
-def _faint_pixels(change: np.ndarray, strong_rows: np.ndarray) -> int:
-    """Count the changes in mid-picture that are clear of strong ones, around which compression leaves ripples."""
+def _faint_pixels(change: np.ndarray, busy_rows: np.ndarray) -> int:
+    """Count the changes in mid-picture away from recent strong ones, around which compression leaves ripples."""
     reach = np.ones((round(OVERLAY_HEIGHT * len(change)) | 1, 1), np.uint8)
-    near_strong = cv2.dilate(strong_rows.view(np.uint8)[:, None], reach).ravel()
+    near_strong = cv2.dilate(busy_rows.view(np.uint8)[:, None], reach).ravel()
     return int(np.count_nonzero(_middle(change)[_middle(near_strong) == 0]))
 
 
