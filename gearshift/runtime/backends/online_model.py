@@ -17,7 +17,7 @@ RIDGE = 0.3
 REMEMBERED_LESSONS = 25
 SOLVER_STEPS, FIRST_SOLVER_STEPS = 6, 24
 """Of conjugate gradients, which start from the last weights."""
-RESPONSE_WEIGHT, SIZE_WEIGHT, PLACE_WEIGHT = 8.0, 1.0, 0.1
+RESPONSE_WEIGHT, SIZE_WEIGHT, PLACE_WEIGHT = 8.0, 1.0, 0.3
 """What a pair of corners gains in logits by the response at its centre, and loses by its squared changes."""
 NEAR_CELLS = 2
 LIKELY_CORNERS = 16
