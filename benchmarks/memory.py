@@ -39,7 +39,6 @@ TAKEN_OUT = {
     "carrying the hidden": {"known.MISSED_IN_COVER_S": 1e-3},
     "lost tracks": {"objects.REMEMBERED_S": 0.0},
     "passing over repeats": {"association.REPEAT_IOU": 1.0},
-    "late recognition": {"objects.YOUNG_S": -1.0},
 }
 
 

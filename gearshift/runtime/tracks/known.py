@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 
@@ -63,9 +62,8 @@ class KnownObject(Track):
     class_id: int
     looks: np.ndarray
     last: SeenBox
-    first_seen_s: float
-    born_clock_s: float
-    seen_clock_s: float
+    first_seen_s: float = 0.0
+    seen_clock_s: float = 0.0
     track_id: int = 0
     """0 until it is first reported."""
     believed: bool = False
@@ -87,12 +85,8 @@ class KnownObject(Track):
     @classmethod
     def born(cls, box: SeenBox, look: Look) -> "KnownObject":
         """Return an object that is seen for the first time."""
-        times: dict[str, Any] = {
-            "first_seen_s": look.time_s,
-            "born_clock_s": look.clock_s,
-            "seen_clock_s": look.clock_s,
-        }
-        made = cls(box.xyxy, look.time_s, box.confidence, class_id=box.class_id, looks=box.looks, last=box, **times)
+        made = cls(box.xyxy, look.time_s, box.confidence, class_id=box.class_id, looks=box.looks, last=box)
+        made.first_seen_s = look.time_s
         made._note(box, look)
         return made
 
@@ -144,16 +138,6 @@ class KnownObject(Track):
         self.open_misses += cover < COVERED
         self.confidence *= math.exp(-look.elapsed_s / (MISSED_IN_THE_OPEN_S if cover < COVERED else MISSED_IN_COVER_S))
         self.believed &= self.confidence > look.options.conf and self.open_misses < OPEN_MISSES
-
-    def take_over(self, lost: "KnownObject") -> None:
-        """Go on as an object that was lost before this one was first seen."""
-        self.track_id, self.first_seen_s, self.born_clock_s = lost.track_id, lost.first_seen_s, lost.born_clock_s
-        self.looks, self.looks_count, self.votes, self.class_id = (
-            lost.looks,
-            lost.looks_count,
-            lost.votes,
-            lost.class_id,
-        )
 
     def _note(self, box: SeenBox, look: Look) -> None:
         self._weigh_belief(box.confidence, look)

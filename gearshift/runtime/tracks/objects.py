@@ -29,8 +29,6 @@ AGREEING_IOU = 0.5
 REMEMBERED_S, GLIMPSE_REMEMBERED_S = 8.0, 0.5
 """How long an unseen object is remembered: one that has an identity, and one that was never reported."""
 MOST_LOST = 300
-YOUNG_S = 1.0
-"""Something that steps out of cover shows its own looks only after a while. For this long it may yet be recognised."""
 CAMERA_MEMORY_S = 0.1
 
 
@@ -206,7 +204,7 @@ class KnownObjects:
         # Sure boxes choose first, since a doubtful one is often a part of something, or two things at once.
         met = one_to_one(sorted(pairs, key=lambda pair: seen[pair.row].confidence <= look.options.sure_conf))
         if self._before_cut is not None and strong and not self._is_same_scene(met):
-            self.objects, self._first_look, pairs, met = [], True, [], []
+            self.objects, self._first_look, met = [], True, []
         agreeing = sum(pair.known.shown and pair.row < len(strong) and pair.overlap >= AGREEING_IOU for pair in met)
         reading = _reading(strong, ratings, look.size_wh, agreeing, sum(each.shown for each in self.objects))
 
@@ -216,7 +214,6 @@ class KnownObjects:
         for row, owner in owners.items():
             owner.see(seen[row], look)
         self._miss_all_but(owners, strong, look)
-        self._recognise(pairs, owners, look)
         for row, box in enumerate(strong):
             if row not in owners and (self._raw or self._first_look or is_its_own(box, strong[:row], wholes)):
                 owners[row] = KnownObject.born(box, look)
@@ -249,19 +246,6 @@ class KnownObjects:
             or look.clock_s - each.seen_clock_s > (REMEMBERED_S if each.track_id else GLIMPSE_REMEMBERED_S)
         }
         self.objects = [each for each in self.objects if each not in gone]
-
-    def _recognise(self, pairs: list[Pairing], owners: dict[int, KnownObject], look: Look) -> None:
-        """Give a young object the identity of one that was lost before it came, if its box now fits that one too."""
-        young = {row: each for row, each in owners.items() if look.clock_s - each.born_clock_s <= YOUNG_S}
-        earlier = [
-            pair
-            for pair in pairs
-            if pair.row in young and pair.known.track_id and pair.known.seen_clock_s < young[pair.row].born_clock_s
-        ]
-        for pair in one_to_one(earlier):
-            if pair.known in self.objects and young[pair.row].last.confidence > look.options.conf:
-                young[pair.row].take_over(pair.known)
-                self.objects.remove(pair.known)
 
     def _report_as_seen(self, owners: list[KnownObject]) -> None:
         """Report exactly a network's boxes, in its order."""
