@@ -87,8 +87,8 @@ def benchmark(
 
     `policies` are names, or a mapping from names to your own objects. `baselines` adds every fixed tier and fixed
     schedules. Frames are paced at their clips' own rates. `meter` is one to use, or whether to look for one.
-    `max_frames` is per clip. With `brief`, baselines get one round, and unless there is a meter no windows; nor do
-    the windows then last longer than the footage. docs/benchmarking.md describes the rest.
+    `max_frames` is per clip. With `brief` there is one round back to back; and unless there is a meter, baselines
+    get no windows, and those of the others last no longer than the footage. docs/benchmarking.md describes the rest.
     """
     _check(rounds, window_s, max_frames, threads)
     opened, folder = as_bundle(bundle), None if out is None else ReportFolder(out)
@@ -120,7 +120,7 @@ def benchmark(
         if brief and not chosen_meter:
             footage_s = sum(take.clip.frame_count / take.clip.fps for take in takes)
             window_s = min(window_s, max(footage_s / rounds, SHORTEST_WINDOW_S))
-        plan, gpu = Plan(rounds, paced, window_s, in_full), open_gpu(device, resources)
+        plan, gpu = Plan(1 if brief else rounds, rounds, paced, window_s, in_full), open_gpu(device, resources)
         setup = Setup(
             started=datetime.now(timezone.utc).isoformat(timespec="seconds"),
             bundle=opened.path.resolve().name,
@@ -269,7 +269,7 @@ def _described(bundle: Bundle, plan: Plan, settings: Mapping[str, Any]) -> dict[
         "tiers": ", ".join(tiers),
         "networks' digest": manifest.networks_digest,
         "calibrated on": calibration.device if calibration else "nothing",
-        "rounds": str(plan.rounds),
+        "rounds": f"{plan.rounds} back to back, {plan.window_rounds} of windows",
         "window": f"{plan.window_s:.3g} s",
         "OpenCV threads": str(cv2.getNumThreads()),
     } | {name: str(value) for name, value in settings.items()}

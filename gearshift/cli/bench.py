@@ -23,6 +23,7 @@ ClipFramesOption = Annotated[
 
 
 def command(
+    context: typer.Context,
     bundle: Annotated[Path, typer.Argument(help="The bundle to measure.")],
     footage: options.FootageArgument,
     out: Annotated[Path, typer.Option("--out", "-o", help="The folder for report.html and results.json.")],
@@ -38,13 +39,13 @@ def command(
         bool, typer.Option("--realtime", help="Check the frame rate with realtime=True. Both ways are always shown.")
     ] = False,
     everything: Annotated[
-        bool, typer.Option("--all", help="Measure the baselines as fully as the policies, and print every one.")
+        bool, typer.Option("--all", help="Measure every baseline in every round, and print them all.")
     ] = False,
     labels: Annotated[bool, typer.Option(help="Score against the footage's labels, where it has some.")] = True,
     fps: Annotated[float | None, typer.Option(help="The camera's rate, in place of the footage's own.")] = None,
     paced: Annotated[bool, typer.Option(help="Also run at the camera's rate, counting missed deadlines.")] = True,
     energy: Annotated[bool, typer.Option(help="Measure joules, if there is a meter.")] = True,
-    rounds: Annotated[int, typer.Option(help="How often each measurement is repeated.")] = 3,
+    rounds: Annotated[int, typer.Option(help="How often each window is run. Given, it repeats everything.")] = 3,
     window: Annotated[float, typer.Option(help="Seconds of each paced or metered run.")] = 5.0,
     start: options.StartOption = 0.0,
     frames: ClipFramesOption = None,
@@ -68,6 +69,7 @@ def command(
 
     if realtime and not paced:
         raise UsageError("--realtime is measured at the camera's pace. Leave out --no-paced.")
+    repeats = rounds > 1 and getattr(context.get_parameter_source("rounds"), "name", "") != "DEFAULT"
     opened, page = open_bundle(bundle), ReportFolder(out).page
     try:
         with stopping_cleanly(), progress_bar() as progress:
@@ -93,7 +95,7 @@ def command(
                 device=device,
                 threads=threads,
                 spin=spin,
-                brief=not everything,
+                brief=not (everything or repeats),
                 progress=progress,
             )
     except Interrupted as interruption:

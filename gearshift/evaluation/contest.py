@@ -81,7 +81,7 @@ def time_round(
             latency_ms[name] += [reply.latency_ms for reply in replies]
             answers[name] += [] if runs else [reply.answer for reply in replies]
         heartbeat(len(replies))
-    before = {name: runs.get(name) or Run(answers[name]) for name in runners}
+    before = runs or {name: Run(answers[name]) for name in runners}
     runs.update({name: Run(run.answers, [*run.rounds_ms, np.array(latency_ms[name])]) for name, run in before.items()})
 
 
@@ -102,9 +102,9 @@ class Contest:
             cards[name], self._identities[name] = score_showings(whole)
         self.cards = {name: card if self.labelled else _beside(card, cards[STRONGEST]) for name, card in cards.items()}
 
-    def frame_ms(self, name: str, rounds: int | None = None) -> list[np.ndarray]:
-        """Return, for each clip, each frame's mean latency over the rounds, or over the first few."""
-        return [np.mean(clip[name].rounds_ms[:rounds], axis=0) for clip in self.runs]
+    def frame_ms(self, name: str) -> list[np.ndarray]:
+        """Return, for each clip, each frame's mean latency over the rounds."""
+        return [np.mean(clip[name].rounds_ms, axis=0) for clip in self.runs]
 
     def scores_of(self, showings: Sequence[Showing]) -> dict[str, float]:
         """Score parts of these clips as whole ones are scored. Parts of a clip that is not scored are left out."""
@@ -123,12 +123,8 @@ class Contest:
         return dict(zip(self.scored_takes, scores.tolist(), strict=True))
 
     def speed(self, name: str, against: str) -> Estimate:
-        """Return how many times as fast one runner is as another, in the rounds that both ran."""
-        together = min(len(self.runs[0][each].rounds_ms) for each in (against, name))
-        theirs, ours = (
-            [np.stack([ms, np.ones_like(ms)], axis=1) for ms in self.frame_ms(each, together)]
-            for each in (against, name)
-        )
+        """Return how many times as fast one runner is as another."""
+        theirs, ours = ([np.stack([ms, np.ones_like(ms)], axis=1) for ms in self.frame_ms(n)] for n in (against, name))
         return ratio(_samples(self.takes, theirs), _samples(self.takes, ours))
 
     def accuracy_gain(self, name: str, against: str) -> Estimate:

@@ -187,8 +187,8 @@ def test_a_brief_run_spends_its_time_on_what_is_tested(priced, detector, street)
     results = benchmark(
         detector, street, meter=False, brief=True, max_frames=10, **QUICK | {"paced": True, "rounds": 2}
     )
-    in_full = [policy.name for policy in results.policies if len(policy.round_means_ms) == 2]
-    assert in_full == [policy.name for policy in results.policies if policy.paced] == ["auto", "strongest"]
+    assert {len(policy.round_means_ms) for policy in results.policies} == {1} and len(results.paced_fps) == 2
+    assert [policy.name for policy in results.policies if policy.paced] == ["auto", "strongest"]
     assert results.setup.settings["window"] == "1 s"
     assert results["fixed:tiny-80"].against_strongest.speed.value == pytest.approx(2)
     roles = [row[0] for row in verdict.table(results).rows]

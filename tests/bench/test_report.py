@@ -148,6 +148,7 @@ def test_the_command_prints_its_tables_and_saves_when_it_is_terminated(
     ("options", "failure"),
     [
         ("--fps 5", ""),
+        ("--fps 5 --no-paced --rounds 3", ""),
         ("--fps 5 --no-paced --all", ""),
         ("--fps 30", r"auto misses \d+ of the camera's"),
         ("--fps 30 --no-paced", "auto takes 80.0 ms a frame, and those of street come every 33.3"),
@@ -159,7 +160,7 @@ def test_check_fails_on_the_tolerance_or_the_frame_rate(
     priced, no_charts, monkeypatch, detector, street, tmp_path, options, failure
 ):
     monkeypatch.setattr(harness, "measure_footprint", lambda *arguments: None)
-    options += " --check --device cpu --no-baselines --no-energy --rounds 1 --start 0.4 --frames 10"
+    options += " --check --device cpu --no-baselines --no-energy --start 0.4 --frames 10"
     options += " --region 0,0,320,190"
     done = CliRunner().invoke(make_app(), ["bench", str(detector), str(street), "-o", str(tmp_path), *options.split()])
     said = " ".join(done.stdout.split())
@@ -167,6 +168,7 @@ def test_check_fails_on_the_tolerance_or_the_frame_rate(
     assert re.search(f"The check failed: .*{failure}" if failure else "The check passed", said)
     assert ("over the tolerance" in said) == ("points" in failure)
     (clip,) = saved(tmp_path).clips
+    assert clip.rounds == (3 if "--rounds" in options or "--all" in options else 1)
     assert clip.size_wh == (320, 190)
     assert (clip.first_frame, clip.frames, clip.labelled) == (0.4 * clip.fps, 10, "--no-labels" not in options)
 

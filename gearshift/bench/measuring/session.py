@@ -27,10 +27,12 @@ class Plan:
     """How much is measured."""
 
     rounds: int
+    """Back to back."""
+    window_rounds: int
     paced: bool
     window_s: float
     in_full: frozenset[str]
-    """The candidates that get it all. The others get one round back to back, and windows only if there is a meter."""
+    """The candidates that are split by stage, and that get windows even if there is no meter."""
 
 
 class Session:
@@ -69,11 +71,12 @@ class Session:
             runs.update(first_round)
             yield
             for _ in range(rounds - 1):
-                time_round(self._in_full, take, runs, self._random, heartbeat)
+                time_round(self._runners, take, runs, self._random, heartbeat)
                 yield
             time_stages(self._in_full, take, runs, self._random, heartbeat)
         if stints := sum(map(len, self._modes)):
             label = "Measuring energy" if self._meter else "Timing at the camera's pace"
+            rounds = self._plan.window_rounds
             heartbeat = self._counting(label, rounds * stints)
             for done in range(rounds):
                 yield

@@ -62,7 +62,7 @@ def _draw_trade(axes: Axes, results: Results, cost: dict[str, float]) -> None:
     strongest = results[STRONGEST]
     axes.axhspan(strongest.score - results.setup.tolerance, strongest.score, color="#009e73", alpha=0.12, lw=0)
     for kind, (colour, marker) in STYLES.items():
-        if members := [policy for policy in results.policies if policy.kind == kind]:
+        if members := [policy for policy in results.policies if _style_of(policy) == kind]:
             gains = [policy.against_strongest.accuracy_gain for policy in members]
             spans = np.abs([[gain.value - gain.low, gain.high - gain.value] for gain in gains]).T
             x, y = [cost[policy.name] for policy in members], [policy.score for policy in members]
@@ -75,6 +75,10 @@ def _draw_trade(axes: Axes, results: Results, cost: dict[str, float]) -> None:
     axes.set_ylabel(results.metric)
     axes.legend(loc="lower right", fontsize=9)
     _name_points(axes, {policy.name: (cost[policy.name], policy.score) for policy in results.policies})
+
+
+def _style_of(policy: PolicyResult) -> str:
+    return "policy" if policy.tested else policy.kind
 
 
 def _name_points(axes: Axes, points: dict[str, tuple[float, float]]) -> None:
@@ -114,7 +118,7 @@ def latency_distributions(results: Results) -> Figure:
     panels = figure.subplots(1, len(modes), sharex=True, sharey=True, squeeze=False)[0]
     for axes, (mode, latencies) in zip(panels, modes.items(), strict=True):
         for row, latency in latencies.items():
-            colour = STYLES[policies[row].kind][0]
+            colour = STYLES[_style_of(policies[row])][0]
             axes.vlines(latency.percentiles_ms[:-1], row - 0.3, row + 0.3, color=colour, alpha=0.3, lw=1.2)
         for field, marker in (("median", "o"), ("p95", "^"), ("p99", "x")):
             times_ms = [getattr(latency, f"{field}_ms") for latency in latencies.values()]
