@@ -124,3 +124,20 @@ def test_a_decoy_is_the_most_similar_other_object_or_else_a_place_that_stands_ou
         np.testing.assert_array_equal(decoy_box(image, target, [target, car, overlapping, person], rng), person)
     places = np.array([decoy_box(image, target, [target], rng) for _ in range(30)])
     assert np.median(iou(places, person)) > 0.25 and iou(places, target).max() < 0.15
+
+
+def test_a_part_of_each_sequence_can_be_chosen(tmp_path):
+    discs.write_otb(tmp_path)
+    discs.write_vot(tmp_path)
+    data = read_data([tmp_path], (), silent, start_s=2 / 30, frames=3)
+    for track in data.videos + data.held_out:
+        assert track.xywh.tolist() == discs.XYWH[2:5].tolist() and int(track.path(0).stem) == 3
+
+
+@pytest.mark.parametrize("write", [discs.write_otb, discs.write_stills])
+def test_labels_for_larger_pictures_are_not_trained_on(tmp_path, write):
+    write(tmp_path)
+    for image in tmp_path.rglob("*.jpg"):
+        cv2.imwrite(str(image), cv2.imread(str(image))[::3, ::3])
+    with pytest.raises(GearshiftError, match="do not fit the pictures"):
+        read_data([tmp_path], (), silent)

@@ -245,7 +245,8 @@ def _refuse_other_numbers(table: Table, xywh: np.ndarray, size_wh: tuple[int, in
         return
     # A far corner goes wherever the near one does, which a size has no reason to. Taken for one, it leaves the picture.
     as_corners, as_given = np.var(size - start, axis=0).sum(), np.var(size, axis=0).sum()
-    overflows = size_wh is not None and (start + size > np.multiply(size_wh, 1.05)).any(axis=1).mean() > 0.25
+    limit = np.multiply(size_wh or (np.inf, np.inf), 1.05)
+    overflows = (size <= limit).all() and (start + size > limit).any(axis=1).mean() > 0.25
     travels = (np.ptp(start, axis=0) > (size - start).mean(axis=0) / 4).any()
     if (travels and as_corners < as_given / 2) or (overflows and as_given > 0):
         raise FootageError(
