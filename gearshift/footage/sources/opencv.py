@@ -1,7 +1,6 @@
 """What is needed to call OpenCV safely."""
 
 import ctypes
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -11,8 +10,7 @@ import cv2
 
 @contextmanager
 def quiet_opencv() -> Iterator[None]:
-    """Silence OpenCV and FFmpeg, whose lines bury our message and repeat URLs with their passwords."""
-    os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", "-8")  # the only way to FFmpeg's logger; read at its first use
+    """Silence OpenCV, whose lines bury our message and repeat URLs with their passwords."""
     logger = getattr(cv2.utils, "logging", cv2)  # moved between OpenCV releases
     level = logger.getLogLevel()
     logger.setLogLevel(0)

@@ -60,6 +60,8 @@ def open_whole(spec: SourceSpec, topic: str | None, fps: float | None, patience_
     if fps is not None and not is_frame_rate(fps):
         raise UsageError(f"fps must be above 0 and at most {MAX_FPS:g}, not {fps:g}.")
     require_positive("patience_s", patience_s)
+    # OpenCV's FFmpeg repeats URLs with their passwords. This is the only way to its logger, and is read at first use.
+    os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", "-8")
     if (path := local_path(spec)) is None:
         return _open_address(str(spec), fps, patience_s)
     path = footage_at(path)
