@@ -128,7 +128,7 @@ def draw(results, path):
     names, rows = [name for name, _ in results], [overall(clips) for _, clips in results]
     colours = ["#d55e00" if name.startswith("Gearshift") else "#9aa3ab" for name in names]
     figure = Figure(figsize=(9, 0.7 + 0.26 * len(names)), dpi=130, layout="constrained")
-    titles = {"HOTA": "Keeps identities (HOTA)", "F1": "Finds people (F1)", "ms": "CPU ms a frame (less is better)"}
+    titles = {"HOTA": "Keeps identities (HOTA)", "F1": "Finds people (F1)", "ms": "Costs (CPU ms a frame)"}
     for axes, (key, title) in zip(figure.subplots(1, len(titles), sharey=True), titles.items(), strict=True):
         axes.bar_label(axes.barh(names, [row[key] for row in rows], 0.72, color=colours), fmt="%.1f", padding=3)
         axes.set_title(title, loc="left", fontsize=10, fontweight="bold")

@@ -45,7 +45,7 @@ DEFAULT_TOLERANCE = 1.0
 UNSTEADY_SPREAD = 0.1
 WITHOUT_LABELS = (
     "Without labels, accuracy is agreement with the strongest tier's smoothed answers, as in calibration: 100 less "
-    "the points lost beside that tier, whose lasting mistakes count as right."
+    "the points lost beside that tier. Its lasting mistakes count as right, which favours the plain network."
 )
 SAVE_PERIOD_S, WORK_PER_SAVE = 30.0, 20
 """Unfinished results are saved no more often than this, nor so often that saving takes over 1/20 of the time."""
