@@ -110,8 +110,11 @@ def benchmark(
         # On the CPU, such a model leaves a core for `update` unless told otherwise, so it needs engines of its own.
         source = opened if kind == "cpu" and threads is None else engines
         live = settings | {"realtime": True} | ({} if source is engines else {"device": device})
-        tested = {name: entry for name, entry in candidates.items() if entry.tested and paced}
-        realtime = {name: LoopRunner(resources.enter_context(model(source, tested[name], live))) for name in tested}
+        twins = [name for name, entry in candidates.items() if entry.tested]
+        twins += [STRONGEST] * bool(opened.calibration and opened.calibration.realtime)  # its tolerance's yardstick
+        realtime = {
+            name: LoopRunner(resources.enter_context(model(source, candidates[name], live))) for name in twins if paced
+        }
         if not any(take.labels for take in takes):
             takes = [with_stand_in(take, models[STRONGEST], progress) for take in takes]
         if "auto" in runners and not opened.calibration:

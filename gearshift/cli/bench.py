@@ -67,10 +67,11 @@ def command(
     from gearshift.footage import find_clips
     from gearshift.runtime.bundle.reading import open_bundle
 
-    if realtime and not paced:
-        raise UsageError("--realtime is measured at the camera's pace. Leave out --no-paced.")
     repeats = rounds > 1 and getattr(context.get_parameter_source("rounds"), "name", "") != "DEFAULT"
     opened, page = open_bundle(bundle), ReportFolder(out).page
+    realtime |= bool(opened.calibration and opened.calibration.realtime)
+    if check and realtime and not paced:
+        raise UsageError("Real time can only be checked at the camera's pace. Leave out --no-paced.")
     try:
         with stopping_cleanly(), progress_bar() as progress:
             xywh = options.parse_region(region)

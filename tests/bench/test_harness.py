@@ -212,6 +212,9 @@ def test_realtime_is_paced_beside_the_waiting_loop_and_checked_on_its_own(priced
     assert realtime.tier_shares["coast"] == pytest.approx(2 / 3, abs=0.04)
     assert realtime.accuracy["F1"] > waiting.accuracy["F1"]
     assert verdict.failures(results) and not verdict.failures(results, realtime=True)
+    better = replace(realtime, accuracy={name: score + 2 for name, score in realtime.accuracy.items()})
+    beside_its_twin = replace(results, policies=(results["auto"], replace(results["strongest"], realtime=better)))
+    assert "loses 2.00 points of F1" in verdict.failures(beside_its_twin, realtime=True)[0]
 
 
 def test_labels_for_another_size_are_refused_and_leave_no_report(priced, detector, tmp_path):

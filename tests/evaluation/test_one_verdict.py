@@ -4,6 +4,8 @@ import pytest
 
 from gearshift import Engines
 from gearshift.bench import benchmark
+from gearshift.bench.report.verdict import warnings
+from gearshift.calibration import calibrate
 from gearshift.calibration.judging import Judge
 from gearshift.evaluation.recording.blocks import Block
 from gearshift.evaluation.trials.detector import DetectorTrial
@@ -12,7 +14,7 @@ from gearshift.evaluation.trials.trial import Rig, try_policies
 from gearshift.footage import find_clips
 from gearshift.runtime.bundle.options import DetectOptions, Floors
 from gearshift.runtime.images.boxes import xyxy_to_xywh
-from gearshift.runtime.policies.registry import build, parse
+from gearshift.runtime.policies.registry import build, name_of, parse
 from gearshift.runtime.support.progress import silent
 from tests.doubles.street import street, strollers, write_street
 from tests.doubles.tiny_bundles import detector_bundle, tracker_bundle
@@ -47,3 +49,18 @@ def test_bench_and_calibrate_find_the_same_loss(tmp_path, task):
     ).policies
     assert loss > 0.5 and schedule.against_strongest.accuracy_gain.value == pytest.approx(-loss, abs=1e-4)
     assert (strongest.score, schedule.score) == pytest.approx((100, 100 - loss), abs=1e-4)
+
+
+def test_bench_repeats_a_calibrations_figures_and_knows_its_footage(tmp_path):
+    (clip,) = find_clips(write_street(tmp_path / "clip.avi", (street(index, lights(index)) for index in range(80))))
+    bundle, seen = detector_bundle(tmp_path / "bundle", taps=0).path, clip.cut(0, 60)
+    candidates = calibrate(bundle, [seen], device="cpu", threads=1).calibration.candidates
+    schedules = {name_of(each.recipe): each for each in candidates[::3] if each.recipe.kind == "every"}
+    results = benchmark(bundle, seen, policies=list(schedules), device="cpu", threads=1, **QUICK)
+    assert max(each.hota_loss for each in schedules.values()) > 1
+    for name, candidate in schedules.items():
+        losses = 100 - results[name].accuracy["F1"], 100 - results[name].accuracy["HOTA"]
+        assert losses == pytest.approx((candidate.loss, candidate.hota_loss), abs=0.01), name
+    for start, said in ((0, "100%"), (40, "50%"), (60, "")):
+        warned = " ".join(warnings(benchmark(bundle, clip.cut(start, start + 40), device="cpu", threads=1, **QUICK)))
+        assert f"calibrated on {said} of clip" in warned if said else "calibrated on" not in warned

@@ -63,10 +63,10 @@ def warnings(results: Results) -> list[str]:
 
 
 def failures(results: Results, *, realtime: bool = False) -> list[str]:
-    """Return where a policy under test holds neither the tolerance nor the frame rate, with or without `realtime`."""
+    """Return where a policy under test does not hold the tolerance or the frame rate, with or without `realtime`."""
     found = []
     for policy in (policy for policy in results.policies if policy.tested):
-        for metric, loss in _excess_losses(results, policy).items():
+        for metric, loss in _excess_losses(results, policy, realtime).items():
             tolerance = results.setup.tolerance
             found.append(f"{policy.name} loses {loss:.2f} points of {metric}, and the tolerance is {tolerance:g}.")
         if paced := policy.realtime if realtime else policy.paced:
@@ -86,9 +86,13 @@ def _standing(role: str, policy: PolicyResult) -> Standing:
     return Standing(role, policy.name, latency.mean_ms, latency.p99_ms, held_to_tolerance(policy.accuracy))
 
 
-def _excess_losses(results: Results, policy: PolicyResult) -> dict[str, float]:
-    scores = held_to_tolerance(results[STRONGEST].accuracy)
-    losses = {metric: best - policy.accuracy[metric] for metric, best in scores.items()}
+def _excess_losses(results: Results, policy: PolicyResult, realtime: bool = False) -> dict[str, float]:
+    """Losses are those back to back, unless the strongest tier ran in real time too, as its calibration had it."""
+    strongest = results[STRONGEST]
+    ours, theirs = policy.accuracy, strongest.accuracy
+    if realtime and policy.realtime and strongest.realtime:
+        ours, theirs = policy.realtime.accuracy, strongest.realtime.accuracy
+    losses = {metric: best - ours[metric] for metric, best in held_to_tolerance(theirs).items()}
     return {metric: loss for metric, loss in losses.items() if loss > results.setup.tolerance + 1e-9}
 
 
