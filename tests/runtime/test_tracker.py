@@ -50,7 +50,7 @@ def test_coasting_follows_the_target_without_the_network():
     boxes = [(200 + 2 * step, 150 + step, 40, 60) for step in range(1, 13)]
     results = follow(tracker, boxes)
     assert [result.tier for result in results] == ["deep", "coast", "coast", "coast"] * 3
-    assert len(spotter.searches) == 3
+    assert len(spotter.searches) == 1 + 3  # it looks at the first frame too
     assert results[3].age_s == pytest.approx(3 / FPS)
     np.testing.assert_allclose([result.xywh for result in results], boxes, atol=1)
 
@@ -99,6 +99,30 @@ def test_the_authors_networks_keep_the_rounding_of_their_crops():
     np.testing.assert_allclose(tracker.update(scene()).xywh, (199.8, 150.4, 25, 16))
 
 
+def test_while_they_hold_their_target_the_authors_networks_get_the_authors_loop():
+    random, box = np.random.RandomState(0), np.array([300.0, 200, 6, 40])
+    settings = {"undo_rounding": False, "second_template": True}
+    tracker, spotter = started(tuple(box.astype(int)), settings=settings, template_refresh_s=10 / FPS)
+    for frame in range(1, 61):
+        centre, side = box[:2] + box[2:] / 2, math.ceil(math.sqrt(box[2] * box[3]) * 4)
+        corner, size = np.round(centre - side / 2), random.uniform(8, 40, 2)
+        in_crop = side / 2 + random.uniform(-6, 10, 2) - size / 2
+        presence, refreshes = 0.3 if frame in (15, 30) else 0.99, len(spotter.refreshes)
+        spotter.script = [sighting([*(corner + in_crop), *(corner + in_crop + size)], presence)]
+        result, crop = tracker.update(scene()), spotter.searches[-1]
+        box = np.concatenate([centre - side / 2 + in_crop, np.maximum(size, 10)])
+        assert (crop.left, crop.top, *crop.size_wh) == (*corner, side, side)
+        assert len(spotter.refreshes) - refreshes == (frame % 10 == 0 and presence > 0.5)
+        np.testing.assert_allclose(result.xywh, box)
+
+
+def test_a_target_is_looked_for_where_its_course_leads_and_leaves_a_trail():
+    tracker, spotter = started((100, 150, 20, 20))
+    results = follow(tracker, [(100 + 8 * step, 150, 20, 20) for step in range(1, 31)] + [None] * 20)
+    ahead = [crop.left + crop.side / 2 - 350 for crop in spotter.searches[-4:]]
+    assert any(90 < each < 160 for each in ahead) and len(results[29].trail) > 5
+
+
 def test_size_smoothing_keeps_a_share_of_the_old_size():
     tracker, _ = started(settings={"size_smoothing": 0.75})
     np.testing.assert_allclose(tracker.update(scene((190, 140, 60, 80))).xywh, (197.5, 147.5, 45, 65))
@@ -138,16 +162,16 @@ def test_one_bad_frame_is_only_uncertain():
     assert [result.state for result in follow(started()[0], [BOX, None, BOX])] == ["tracking", "uncertain", "tracking"]
 
 
-@pytest.mark.parametrize(("presence", "state"), [(0.9, "lost"), (0.998, "tracking")])
-def test_after_a_jump_only_the_targets_usual_score_will_do(presence, state):
+@pytest.mark.parametrize(("presence", "state"), [(0.65, "lost"), (0.998, "tracking")])
+def test_after_a_jump_a_score_that_would_do_on_an_unbroken_track_is_not_enough(presence, state):
     tracker, spotter = started()
     spotter.script = [sighting((200, 150, 240, 210), 0.999)] * 5 + [sighting((245, 150, 285, 210), presence)] * 90
-    assert {result.state for result in follow(tracker, [BOX] * 95)[10:]} == {state}
+    assert {result.state for result in follow(tracker, [BOX] * 95)[5 + FPS // 2 :]} == {state}
 
 
 def test_a_score_that_sinks_on_an_unbroken_track_is_followed_until_the_odds_are_against_it():
     tracker, spotter = started()
-    presences = [0.999] * 5 + [0.7] * 20 + [0.4] * (FPS // 2)
+    presences = [0.999] * 5 + [0.65] * 20 + [0.4] * (FPS // 2)
     spotter.script = [sighting((200, 150, 240, 210), presence) for presence in presences]
     states = [result.state for result in follow(tracker, [BOX] * len(presences))]
     assert (set(states[:25]), states[25], states[-1]) == ({"tracking"}, "uncertain", "lost")
@@ -159,7 +183,7 @@ def test_black_frames_are_lost_and_bounded_even_if_the_network_is_sure():
     results = [tracker.update(np.zeros((480, 640, 3), np.uint8)) for _ in range(300)]
     assert {(result.state, result.health) for result in results[10:]} == {("lost", "blind")}
     np.testing.assert_allclose(results[-1].xywh, BOX)
-    assert len(spotter.searches) == 300
+    assert len(spotter.searches) == 1 + 300
     assert max(crop.side for crop in spotter.searches) <= spotter.searches[0].side + 1
 
 
@@ -172,7 +196,7 @@ def test_a_target_that_returns_is_taken_up_once_with_one_look_a_frame(back, pres
     assert len(found) == 1 and found[0] >= 33
     assert (results[found[0] - 1].state, results[found[0]].state) == ("lost", "tracking")
     np.testing.assert_allclose(results[-1].xywh, back)
-    assert len(spotter.searches) == len(results) + (not presence)  # which also looks at the first frame
+    assert len(spotter.searches) == 1 + len(results)
 
 
 def test_the_search_widens():

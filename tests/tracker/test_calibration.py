@@ -1,18 +1,28 @@
 """Calibrating a tracker, on tiny networks that follow a colour."""
 
+from functools import partial
+
 import numpy as np
 import onnx
 import pytest
 from onnx import numpy_helper
 
-from gearshift import Tracker
+from gearshift import Engines, Tracker
 from gearshift.calibration import calibrate
 from gearshift.calibration.ladder import climb
+from gearshift.evaluation.recording.blocks import Block
+from gearshift.evaluation.recording.store import Recorder
+from gearshift.evaluation.recording.tracker import TrackerRecorder, recorded_frames
+from gearshift.evaluation.running import run_alone, tracker_on
 from gearshift.evaluation.targets import pick_target
+from gearshift.footage import TimedFrame, find_clips
 from gearshift.footage.output import writing_video
 from gearshift.runtime.bundle.writing import write_bundle
 from gearshift.runtime.images.boxes import iou, xywh_to_xyxy
 from gearshift.runtime.images.frames import as_frame
+from gearshift.runtime.loop.executors import ReplayExecutor
+from gearshift.runtime.policies.fixed import FixedPolicy
+from tests.doubles.spotter import scene as red_scene
 from tests.doubles.tiny_bundles import depth_graph, scene, tracker_bundle
 
 FPS = 24
@@ -118,3 +128,20 @@ def test_the_ladder_keeps_only_tiers_that_are_worth_their_cost():
 
 def test_a_tracker_without_a_presence_head_replays_as_it_runs(tmp_path, walk):
     assert run(tracker_bundle(tmp_path / "bundle").path, walk).calibration.strongest_scores["mean IoU"] > 70
+
+
+def test_a_recording_of_the_starter_replays_to_the_boxes_of_its_real_run(tmp_path):
+    boxes = [(200 + 6 * step, 150 + step, 60 + step, 80) for step in range(12)]
+    frames = [TimedFrame(red_scene(box), step / FPS, step) for step, box in enumerate(boxes)]
+    with Engines(device="cpu", threads=1) as engines:
+        manifest, start = engines.bundle.manifest, xywh_to_xyxy(boxes[0])
+        (clip,) = find_clips(film(tmp_path / "red", (frame.pixels for frame in frames)))
+        recorder = Recorder(engines, len(frames), lambda *_: None)
+        recording = recorder.record(Block(clip, clip, True), (), partial(TrackerRecorder(engines).answer, start))
+    runner = tracker_on(ReplayExecutor(), manifest, FixedPolicy(manifest.strongest))
+    replayed = [
+        reply.result.xyxy for reply in run_alone(runner, recorded_frames(recording, manifest.tier_names), start)
+    ]
+    real, sightings = recording.read("xyxy", "sightings")
+    np.testing.assert_allclose(replayed, real[1:], atol=1e-3)
+    assert iou(real[-1], xywh_to_xyxy(boxes[-1])) > 0.7 and np.isfinite(sightings).all()

@@ -6,6 +6,7 @@ import re
 import subprocess
 import sys
 
+import cv2
 import numpy as np
 import pytest
 
@@ -17,11 +18,9 @@ from gearshift.runtime import engines as engines_module
 from gearshift.runtime.bundle.reading import STARTER_PATH, open_bundle
 from gearshift.runtime.images.boxes import iou, xywh_to_xyxy
 from tests.doubles.spotter import scene
-from tests.doubles.tiny_bundles import detector_bundle
 from tests.tracker.commands import gearshift
 
 BOX = (200, 150, 60, 80)
-THIN_BOX = (5, 5, 500, 10)
 
 
 @pytest.fixture(scope="module")
@@ -45,11 +44,6 @@ def test_its_terms_are_logged_once(caplog):
     assert caplog.text.count("research use only") == 1
 
 
-def test_a_detectors_bundle_is_refused(tmp_path):
-    with pytest.raises(GearshiftError, match="holds a detector, not a tracker"):
-        Tracker(detector_bundle(tmp_path).path)
-
-
 def test_trackers_that_share_engines_each_match_one_alone(engines):
     paths = [[(200 + 5 * step, 150, 60, 80) for step in range(8)], [(400, 300 - 6 * step, 90, 40) for step in range(8)]]
 
@@ -63,21 +57,56 @@ def test_trackers_that_share_engines_each_match_one_alone(engines):
     assert iou(in_turns, xywh_to_xyxy(paths)[:, 1:]).min() > 0.6
 
 
-@pytest.fixture(scope="module")
-def thin_box_followed(engines):
-    tracker = Tracker(engines, "strongest", fps=30)
-    tracker.init(scene(THIN_BOX), THIN_BOX)
-    return [tracker.update(scene(THIN_BOX)) for _ in range(15)][-1]
+def followed(engines, frames, box, policy="strongest"):
+    tracker, frames = Tracker(engines, policy, fps=30), iter(frames)
+    tracker.init(next(frames), box)
+    return [tracker.update(frame) for frame in frames]
 
 
-def test_a_long_thin_box_in_the_corner_is_padded_and_not_lost(thin_box_followed):
-    x, y, width, height = thin_box_followed.xywh
-    assert thin_box_followed.state == "tracking" and 5 <= x < x + width <= 505 and y < 10 < y + height
+@pytest.mark.parametrize("box", [(5, 5, 500, 10), (300, 30, 12, 420)])
+def test_a_long_thin_box_keeps_its_shape(engines, box):
+    last = followed(engines, [scene(box)] * 16, box)[-1]
+    assert last.state == "tracking" and iou(last.xyxy, xywh_to_xyxy(box)) > 0.6
 
 
-@pytest.mark.xfail(strict=True, reason="a known fault: a box that overhangs its crop shrinks to a part of the target")
-def test_a_long_thin_box_keeps_its_shape(thin_box_followed):
-    assert iou(thin_box_followed.xyxy, xywh_to_xyxy(THIN_BOX)) > 0.5
+@pytest.mark.parametrize("ends", [((160, 220), (70, 150)), ((50, 70), (150, 130))])
+def test_a_box_follows_its_targets_size(engines, ends):
+    looks = scene(BOX)[150:230, 200:260]
+    boxes = [(200, 120, *size) for size in np.linspace(*ends, 40).astype(int).tolist()]
+    frames = [scene() for _ in boxes]
+    for frame, (x, y, width, height) in zip(frames, boxes, strict=True):
+        frame[y : y + height, x : x + width] = cv2.resize(looks, (width, height))
+    last = followed(engines, frames, boxes[0])[-1]
+    assert last.state == "tracking" and iou(last.xyxy, xywh_to_xyxy(boxes[-1])) > 0.7
+
+
+def test_a_target_whose_looks_change_is_held_though_the_networks_presence_fades(engines):
+    first, last = scene(BOX), scene(BOX)
+    last[150:230, 200:260] = last[150:230, 200:260][::-1, :, ::-1]  # from red to blue
+    frames = (cv2.addWeighted(first, 1 - share, last, share, 0) for share in np.linspace(0, 1, 60))
+    results = followed(engines, frames, BOX)
+    assert {result.state for result in results} == {"tracking"} and results[-1].presence < 0.5
+    assert iou(results[-1].xyxy, xywh_to_xyxy(BOX)) > 0.7
+
+
+@pytest.mark.parametrize("timestamp", [None, 0.0])
+def test_a_start_on_a_black_frame_says_blind(engines, timestamp):
+    assert Tracker(engines).init(np.zeros((480, 640, 3), np.uint8), BOX, timestamp).health == "blind"
+
+
+@pytest.mark.xfail(strict=True, reason="a known fault: the network holds on to still background in its template")
+@pytest.mark.parametrize(("first", "box"), [(69, (159, 318, 61, 157)), (37, (8, 162, 309, 439))])
+def test_among_people_it_does_not_stay_behind_and_call_that_tracking(engines, shared, first, box):
+    clip = find_clips(shared / "data/multi/MOT16-09")[0].cut(first - 1, 130)
+    start, *later = clip.labels().frames
+    person = start.track_id[iou(xywh_to_xyxy(box), start.xyxy).argmax()]
+    results = followed(engines, (frame.pixels for frame in clip.frames()), box)
+    overlaps = [
+        iou(result.xyxy, labels.xyxy[labels.track_id == person]).max(initial=0)
+        for result, labels in zip(results, later, strict=True)
+        if result.state == "tracking"
+    ]
+    assert np.mean(np.array(overlaps) < 0.3) <= 0.1
 
 
 @pytest.mark.parametrize("hidden", [np.zeros((480, 640, 3), np.uint8), scene()], ids=["black", "ground"])

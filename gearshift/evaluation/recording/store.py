@@ -20,7 +20,7 @@ from gearshift.runtime.support.cache import cache_entry
 from gearshift.runtime.support.files import atomic_path, sha256_of
 from gearshift.runtime.support.progress import Progress
 
-CONTENT_VERSION = 2
+CONTENT_VERSION = 3
 """Part of every file's name: raise it when what is recorded changes."""
 
 Arrays = dict[str, np.ndarray]

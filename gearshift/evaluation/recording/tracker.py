@@ -3,13 +3,14 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
 from gearshift.evaluation.recording.store import Arrays, Recording
 from gearshift.evaluation.running import run_in_turns, tracker_on
 from gearshift.footage import TimedFrame
-from gearshift.runtime.backends.base import Sighting
+from gearshift.runtime.backends.base import Crop, Sighting, View
 from gearshift.runtime.engines import Engines
 from gearshift.runtime.loop.executors import InlineExecutor, Measurement, Request
 from gearshift.runtime.policies.fixed import FixedPolicy
@@ -19,6 +20,7 @@ BLANKED_EVERY = 12
 """On one frame in so many, each tier also looks with the target painted out."""
 XYXY, CONFIDENCE, PRESENCE = slice(0, 4), 4, 5
 """The columns of a recorded sighting."""
+_VIEW_ARRAYS = "crops", "logits", "features", "thumbnails"
 
 
 class TrackerRecorder:
@@ -30,34 +32,45 @@ class TrackerRecorder:
         self._runner = tracker_on(self._executor, manifest, FixedPolicy(manifest.strongest))
 
     def answer(self, start_xyxy: np.ndarray, frames: Iterator[TimedFrame]) -> Arrays:
-        """Return, for each frame, the tracker's box and whether it was tracking, and (tiers, 6) sightings."""
+        """Return, for each frame, the tracker's box and whether it was tracking, (tiers, 6) sightings, and views."""
         executor, unseen = self._executor, np.full((len(self._executor.tiers), 6), np.nan)
-        executor.sightings, first = unseen, next(frames)
-        self._runner.start(first, start_xyxy)  # a tracker without a presence head looks here too
-        rows = [(start_xyxy, True, executor.sightings, unseen)]
+        self._runner.start(next(frames), start_xyxy)  # which looks at the first frame too
+        rows = [(start_xyxy, True, _table(executor.sightings), unseen, *_packed_views(executor.sightings))]
         for turn in run_in_turns({"": self._runner}, frames, follows_on=True, turn_frames=1):
             (reply,) = turn[""]
-            xyxy, sure = reply.answer.xyxy[0], reply.answer.sure
+            xyxy, sure, sightings = reply.answer.xyxy[0], reply.answer.sure, executor.sightings
             due = sure and reply.index % BLANKED_EVERY == BLANKED_EVERY // 2
-            blanked = executor.run_all(_painted_out(executor.request, xyxy)) if due else unseen
-            rows.append((xyxy, sure, executor.sightings, blanked))
+            blanked = _table(executor.run_all(_painted_out(executor.request, xyxy))) if due else unseen
+            rows.append((xyxy, sure, _table(sightings), blanked, *_packed_views(sightings)))
         columns = map(np.array, zip(*rows, strict=True))
-        return dict(zip(("xyxy", "tracking", "sightings", "blanked"), columns, strict=True))
+        return dict(zip(("xyxy", "tracking", "sightings", "blanked", *_VIEW_ARRAYS), columns, strict=True))
 
 
 class _EveryTier(InlineExecutor):
     """Runs each request on every tier, and keeps the last with all its answers."""
 
     request: Request
-    sightings: np.ndarray
+    sightings: list[Sighting]
 
     def run(self, request: Request) -> Measurement:
         self.request, self.sightings = request, self.run_all(request)
-        return Measurement(request, _sighting(list(self.tiers), self.sightings, request))
+        return Measurement(request, self.sightings[list(self.tiers).index(request.tier)])
 
-    def run_all(self, request: Request) -> np.ndarray:
-        answers = [InlineExecutor.run(self, replace(request, tier=tier)).answer for tier in self.tiers]
-        return np.array([(*answer.xyxy, answer.confidence, answer.presence) for answer in answers])
+    def run_all(self, request: Request) -> list[Sighting]:
+        return [InlineExecutor.run(self, replace(request, tier=tier)).answer for tier in self.tiers]
+
+
+def _table(sightings: Sequence[Sighting]) -> np.ndarray:
+    return np.array([(*each.xyxy, each.confidence, each.presence) for each in sightings])
+
+
+def _packed_views(sightings: Sequence[Sighting]) -> tuple[Any, ...]:
+    """Return a frame's `_VIEW_ARRAYS`, which are empty without a view. All depths share the backbone's features."""
+    if not (views := [each.view for each in sightings if each.view]):
+        return ((),) * len(_VIEW_ARRAYS)
+    last = views[-1]
+    crop = last.crop.left, last.crop.top, last.crop.side, last.crop.stretch
+    return crop, np.array([view.logits for view in views]), last.features, last.thumbnail
 
 
 def _painted_out(request: Request, xyxy: np.ndarray) -> Request:
@@ -71,11 +84,17 @@ def _painted_out(request: Request, xyxy: np.ndarray) -> Request:
     return replace(request, observation=replace(request.observation, frame=replace(frame, pixels=pixels)))
 
 
-def _sighting(tiers: Sequence[str], sightings: np.ndarray, request: Request) -> Sighting:
-    row = sightings[tiers.index(request.tier)]
-    return Sighting(row[XYXY], float(row[CONFIDENCE]), float(row[PRESENCE]))
-
-
 def recorded_frames(recording: Recording, tiers: Sequence[str]) -> list[TimedFrame]:
     """Return a block's frames for replay. Each of the bundle's `tiers` answers as in the strongest one's crop."""
-    return recording.frames(partial(_sighting, tiers, rows) for rows in recording.read("sightings")[0])
+    sightings, crops, logits, features, thumbnails = recording.read("sightings", *_VIEW_ARRAYS)
+
+    def sighting(index: int, request: Request) -> Sighting:
+        tier, view = tiers.index(request.tier), None
+        if crops.size:
+            left, top, side, stretch = crops[index].tolist()
+            crop = Crop(int(left), int(top), int(side), stretch=stretch)
+            view = View(crop, logits[index, tier], features[index], thumbnails[index])
+        row = sightings[index, tier]
+        return Sighting(row[XYXY], float(row[CONFIDENCE]), float(row[PRESENCE]), view=view)
+
+    return recording.frames(partial(sighting, index) for index in range(len(sightings)))

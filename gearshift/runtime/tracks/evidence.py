@@ -1,60 +1,88 @@
-"""Whether a tracker's sighting is its target.
+"""Where a tracker's sighting puts its target, and whether that is the target at all.
 
-A presence head gives a look-alike 0.9 and the target 0.999, and both differ from target to target. So a sighting is
-judged in log-odds, and against what this target has lately scored.
+A presence head knows only the first frame, and gives a look-alike 0.9. So where the network shows its features, the
+target is also known by an online model and by its colours, which both keep up with it. The weights of the three are
+rounded from a logistic regression on targets, strangers and places where a target was painted out.
 """
 
 import math
 from dataclasses import dataclass
 
-from gearshift.runtime.backends.base import Sighting
+import numpy as np
+
+from gearshift.runtime.backends.base import Sighting, View
+from gearshift.runtime.backends.crop import pixels_in
+from gearshift.runtime.backends.online_model import OnlineModel
+from gearshift.runtime.images.looks import SWATCH_COLUMNS, SWATCH_ROWS, SWATCH_WIDTH, looks_of
+from gearshift.runtime.tracks.track import Box, centre_of, centred, size_of
 
 MAX_SCORE = 7.0
-"""Higher scores only say that the target still looks exactly like its template."""
-USUAL_MEMORY_S = 1.0
-CONFIDENCE_MEMORY = 0.05
-EVEN_CONFIDENCE_RATIO, SCORE_PER_CONFIDENCE_RATIO = 0.65, 10.0
+PRESENCE_WEIGHT, RESPONSE_WEIGHT, LOOKS_WEIGHT = 0.5, 5.0, 10.0
+"""What is added by the head's log-odds and by the share of the usual response, and taken by a change of looks."""
+EVEN_CONFIDENCE_RATIO, CONFIDENCE_WEIGHT = 0.65, 20.0
 """Without a presence head, the odds are even at this share of the usual confidence, and they change this fast."""
+LESSON_SHARE = 0.3
+"""How far one lesson moves what is usual."""
 
 
 @dataclass(frozen=True, slots=True)
 class Evidence:
     """What one sighting says."""
 
+    xyxy: Box
     score: float
     """The log-odds that it is the target."""
-    shortfall: float
-    """How far that lies under the target's usual score."""
-
-    def matches(self, margin: float) -> bool:
-        """Tell whether it is more likely the target than not, and within `margin` of its usual score."""
-        return self.score >= 0 and self.shortfall <= margin
-
-
-NO_EVIDENCE = Evidence(-math.inf, math.inf)
+    response: float = math.nan
 
 
 class Assessor:
-    """Remembers how one target usually scores."""
+    """Remembers one target, from a sighting of the frame where the user gave its box."""
 
-    def __init__(self) -> None:
-        self._usual_score = math.nan
-        self._usual_confidence: dict[str, float] = {}
+    def __init__(self, first: Sighting, tier: str, xyxy: Box) -> None:
+        self._usual_confidence = {tier: first.confidence}
+        self._model = None
+        if first.view:
+            self._model, self._looks = OnlineModel(first.view, xyxy), _looks_in(first.view, xyxy)
+            self._usual_response = self._model.locate(first.view, xyxy)[1]
 
-    def assess(self, sighting: Sighting, tier: str) -> Evidence:
-        """Judge a sighting by its presence, or without that by its confidence."""
-        if math.isnan(sighting.presence):
+    def assess(self, sighting: Sighting, tier: str, expected: Box) -> Evidence:
+        """Judge a sighting by all that its network tells. This changes nothing."""
+        xyxy, presence = _box(sighting.xyxy), sighting.presence
+        if math.isnan(presence):
             known = self._usual_confidence
-            usual = known.get(tier, min(known.values(), default=sighting.confidence))
-            score = SCORE_PER_CONFIDENCE_RATIO * (
-                min(sighting.confidence / max(usual, 1e-6), 1) - EVEN_CONFIDENCE_RATIO
-            )
-        else:
-            score = min(math.log(max(sighting.presence, 1e-6) / max(1 - sighting.presence, 1e-6)), MAX_SCORE)
-        return Evidence(score, 0.0 if math.isnan(self._usual_score) else self._usual_score - score)
+            usual = known.get(tier, min(known.values()))
+            ratio = min(sighting.confidence / max(usual, 1e-6), 1)
+            return Evidence(xyxy, _clipped(CONFIDENCE_WEIGHT * (ratio - EVEN_CONFIDENCE_RATIO)))
+        score = _clipped(math.log(max(presence, 1e-6) / max(1 - presence, 1e-6)))
+        if not (self._model and sighting.view):
+            return Evidence(xyxy, score)
+        corners, response = self._model.locate(sighting.view, expected)
+        xyxy = _box(corners)
+        share = min(response / max(self._usual_response, 0.1), 1.0)
+        change = math.sqrt(max(1 - _looks_in(sighting.view, xyxy) @ self._looks / np.linalg.norm(self._looks), 0))
+        score = 1 + PRESENCE_WEIGHT * score + RESPONSE_WEIGHT * share - LOOKS_WEIGHT * change
+        return Evidence(xyxy, _clipped(score), response)
 
-    def learn(self, sighting: Sighting, tier: str, evidence: Evidence, elapsed_s: float) -> None:
+    def learn(self, sighting: Sighting, tier: str, evidence: Evidence) -> None:
         """Take in a sighting that was the target."""
-        self._usual_score = evidence.score + evidence.shortfall * math.exp(-elapsed_s / USUAL_MEMORY_S)
         usual = self._usual_confidence.get(tier, sighting.confidence)
-        self._usual_confidence[tier] = usual + CONFIDENCE_MEMORY * (sighting.confidence - usual)
+        self._usual_confidence[tier] = usual + LESSON_SHARE * (sighting.confidence - usual)
+        if self._model and sighting.view:
+            self._model.learn(sighting.view, evidence.xyxy)
+            self._usual_response += LESSON_SHARE * (evidence.response - self._usual_response)
+            self._looks = self._looks + LESSON_SHARE * (_looks_in(sighting.view, evidence.xyxy) - self._looks)
+
+
+def _looks_in(view: View, xyxy: Box) -> np.ndarray:
+    width, height = size_of(xyxy)
+    swatch = pixels_in(view, centred(centre_of(xyxy), (SWATCH_WIDTH * width, height)), (SWATCH_COLUMNS, SWATCH_ROWS))
+    return looks_of(swatch[None], rgb=True)[0]
+
+
+def _clipped(score: float) -> float:
+    return min(max(score, -MAX_SCORE), MAX_SCORE)
+
+
+def _box(corners: np.ndarray) -> Box:
+    x1, y1, x2, y2 = corners.tolist()
+    return x1, y1, x2, y2

@@ -9,7 +9,7 @@ from functools import partial
 import numpy as np
 
 from gearshift.runtime.backends.base import Crop, Sighting
-from gearshift.runtime.backends.crop import crop_around
+from gearshift.runtime.backends.crop import crop_around, stretch_for
 from gearshift.runtime.bundle.manifest import Manifest, TrackerSettings
 from gearshift.runtime.bundle.options import require_positive
 from gearshift.runtime.images.boxes import iou_of_two
@@ -23,19 +23,21 @@ from gearshift.runtime.loop.observing import Observation
 from gearshift.runtime.policies.base import Reading
 from gearshift.runtime.results import Tracking
 from gearshift.runtime.support.stopwatch import Stopwatch
-from gearshift.runtime.tracks.evidence import NO_EVIDENCE, Assessor, Evidence
+from gearshift.runtime.tracks.evidence import MAX_SCORE, Assessor, Evidence
 from gearshift.runtime.tracks.recovery import Recovery, grey_patch
 from gearshift.runtime.tracks.target import Target
 from gearshift.runtime.tracks.track import Box, centre_of, layout_of, shifted
 
 DEFAULT_TEMPLATE_REFRESH_S = 200 / 30
 """STARK-ST's 200 frames, at 30 a second."""
-LIKENESS_REFRESH_S = 0.5
-LIKENESS_MARGIN = 1.0
+LESSON_EVERY_S = 0.09
 
 
 class Pursuit:
-    """Follows one target from each `start` to the next. Without `reacquire`, a lost one stays lost."""
+    """Follows one target from each `aim` to the next. Without `reacquire`, a lost one stays lost.
+
+    Until it is lost, the authors' networks get their own loop: square crops on the last box, and every answer taken.
+    """
 
     wants_camera = False
 
@@ -49,7 +51,7 @@ class Pursuit:
     ) -> None:
         assert manifest.tracker is not None
         self._settings, self._executor, self._stopwatch = manifest.tracker, executor, stopwatch
-        self._reacquire = reacquire
+        self._reacquire, self._as_authors = reacquire, not manifest.tracker.undo_rounding
         self._template_refresh_s = require_positive("template_refresh_s", template_refresh_s)
         self.has_target = False
 
@@ -64,17 +66,18 @@ class Pursuit:
     def _start(self, xyxy: Box, tier: str, observation: Observation) -> None:
         """Take up the target in a box. `tier` is the first that will look for it."""
         settings, frame = self._settings, observation.frame
-        self._executor.set_template(frame, crop_around(xyxy, settings.template_factor))
-        self.target, self._assessor = Target(xyxy, frame.size_wh, settings.size_smoothing), Assessor()
+        self._stretch = 1.0 if self._as_authors else stretch_for(xyxy)
+        self._executor.set_template(frame, self._crop(xyxy, settings.template_factor))
+        self.target = Target(xyxy, frame.size_wh, settings.size_smoothing, as_authors=self._as_authors)
         self._likeness = grey_patch(observation.flow_grey(), self.target)
         """A recent grey picture of the target, which guides the search when it is lost."""
         self._recovery: Recovery | None = None
         self._journey: Journey | None = None
         self._presence, self._reacquired = 1.0 if settings.presence else math.nan, False
-        self._looked_s, self._template_age_s, self._likeness_age_s = math.nan, 0.0, 0.0
-        if not settings.presence:  # only here is the target sure to be there, so learn its confidence now
-            measurement = self._executor.run(self.request(tier, observation, scores=False))
-            self._assessor.learn(measurement.answer, tier, self._evidence(measurement), USUAL_INTERVAL_S)
+        self._looked_s, self._template_age_s, self._lesson_age_s = math.nan, 0.0, 0.0
+        # Only here is the target sure to be there, so this look teaches what is usual of it.
+        first = self._executor.run(self.request(tier, observation, scores=False)).answer
+        self._assessor = Assessor(first, tier, xyxy)
         self.has_target = True
 
     def interrupt(self, observation: Observation) -> None:
@@ -113,13 +116,13 @@ class Pursuit:
         """Ask for a look where the target should be. While it is lost, each frame's one look goes to the search."""
         target, self._as_asked, self._journey = self.target, copy(self.target), Journey()
         if target.state != "lost":
-            around = target.expected(observation.tick.usual_s)
+            around = target.xyxy if self._as_authors else target.expected(observation.tick.usual_s)
         elif self._reacquire:
             self._recovery = self._recovery or Recovery(target, self._likeness)
-            around = self._recovery.next_box(observation.flow_grey(), self._since_look_s(observation))
+            around = self._recovery.next_box(observation.flow_grey())
         else:
             around = target.anchor
-        return Request(tier, observation, crop_around(around, self._settings.search_factor), around=around)
+        return Request(tier, observation, self._crop(around, self._settings.search_factor), around=around)
 
     def apply(self, measurement: Measurement) -> Reading:
         """Follow a sighting, doubt it, or take a lost target up again; then catch up with the frames since."""
@@ -140,17 +143,15 @@ class Pursuit:
 
     def _correct(self, measurement: Measurement) -> Reading:
         sighting, request, target = measurement.answer, measurement.request, self.target
-        assert request.crop and request.around
-        observation, xyxy = request.observation, box_meant(sighting, request.crop, request.around, self._settings)
+        observation = request.observation
         evidence, elapsed_s = self._evidence(measurement), self._since_look_s(observation)
         held, was_lost = target.xyxy, target.state == "lost"
+        target.unseen_s += elapsed_s
         if not was_lost:
-            target.see(xyxy, evidence, elapsed_s, observation.tick.usual_s)
-            if target.state == "tracking":
-                self._assessor.learn(sighting, request.tier, evidence, elapsed_s)
-            self._renew_appearance(observation, evidence, elapsed_s)
-        elif self._recovery and self._recovery.confirms(xyxy, evidence):
-            target.take_up(xyxy)
+            target.see(evidence, elapsed_s, observation.tick.usual_s)
+            self._learn(measurement, evidence, elapsed_s)
+        elif self._recovery and self._recovery.confirms(evidence):
+            target.take_up(evidence.xyxy)
             self._recovery = None
         self._stopwatch.lap("decode")
         lost = target.state == "lost"
@@ -173,6 +174,7 @@ class Pursuit:
             confidence=self.target.confidence,
             presence=self._presence,
             reacquired=self._reacquired,
+            trail=() if self.target.state == "lost" else self.target.extend_trail(tick.time_s),
         )
 
     def _since_look_s(self, observation: Observation) -> float:
@@ -180,25 +182,37 @@ class Pursuit:
         elapsed_s = observation.time_s - self._looked_s
         return elapsed_s if elapsed_s > 0 else USUAL_INTERVAL_S
 
-    def _evidence(self, measurement: Measurement) -> Evidence:
-        # In a blind frame a network's answer is arbitrary, unless the target is the one thing that shows.
-        observation = measurement.request.observation
-        if observation.health == "blind" and observation.flow_grey().std() < FLAT_DEVIATION:
-            return NO_EVIDENCE
-        return self._assessor.assess(measurement.answer, measurement.request.tier)
+    def _crop(self, xyxy: Box, factor: float) -> Crop:
+        return crop_around(xyxy, factor, self._stretch)
 
-    def _renew_appearance(self, observation: Observation, evidence: Evidence, elapsed_s: float) -> None:
-        """Renew what is due of the target's template and likeness, but only from a frame where a network saw it."""
+    def _evidence(self, measurement: Measurement) -> Evidence:
+        sighting, request = measurement.answer, measurement.request
+        assert request.crop and request.around
+        # In a blind frame a network's answer is arbitrary, unless the target is the one thing that shows.
+        if request.observation.health == "blind" and request.observation.flow_grey().std() < FLAT_DEVIATION:
+            return Evidence(request.around, -MAX_SCORE)
+        evidence = self._assessor.assess(sighting, request.tier, request.around)
+        if not self._as_authors:
+            return evidence
+        return replace(evidence, xyxy=box_meant(sighting, request.crop, request.around, self._settings))
+
+    def _learn(self, measurement: Measurement, evidence: Evidence, elapsed_s: float) -> None:
+        """Renew what is due of the knowledge of the target, from a look that found it."""
+        observation, target = measurement.request.observation, self.target
         self._template_age_s += elapsed_s
-        self._likeness_age_s += elapsed_s
-        if self.target.state != "tracking":
-            return
-        if self._settings.second_template and self._template_age_s >= self._template_refresh_s:
-            crop = crop_around(self.target.xyxy, self._settings.template_factor)
-            self._executor.set_template(observation.frame, crop, refresh=True)
+        self._lesson_age_s += elapsed_s
+        # As in STARK-ST, a turn that comes when presence is under a half is missed.
+        if (
+            self._settings.second_template
+            and self._template_age_s > self._template_refresh_s - observation.tick.usual_s / 2
+        ):
             self._template_age_s = 0.0
-        if self._reacquire and evidence.matches(LIKENESS_MARGIN) and self._likeness_age_s >= LIKENESS_REFRESH_S:
-            self._likeness, self._likeness_age_s = grey_patch(observation.flow_grey(), self.target), 0.0
+            if evidence.score > 0 and target.state != "lost":
+                crop = self._crop(target.xyxy, self._settings.template_factor)
+                self._executor.set_template(observation.frame, crop, refresh=True)
+        if target.state == "tracking" and self._lesson_age_s >= LESSON_EVERY_S:
+            self._assessor.learn(measurement.answer, measurement.request.tier, evidence)
+            self._likeness, self._lesson_age_s = grey_patch(observation.flow_grey(), target), 0.0
 
 
 def box_meant(sighting: Sighting, crop: Crop, around: Box, settings: TrackerSettings) -> Box:

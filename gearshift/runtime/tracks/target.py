@@ -5,22 +5,30 @@ import math
 from gearshift.runtime.images.boxes import iou_of_two
 from gearshift.runtime.results import State
 from gearshift.runtime.tracks.evidence import Evidence
-from gearshift.runtime.tracks.track import Box, Track, centre_of, point_of, rescaled, resized_towards, shifted, size_of
+from gearshift.runtime.tracks.track import (
+    MOMENTUM_S,
+    Box,
+    Track,
+    area_of,
+    centre_of,
+    point_of,
+    rescaled,
+    resized_towards,
+    shifted,
+    size_of,
+)
 
 MARGIN_PX = 10.0
 """How much of a box stays in the frame, and its least side, unless it started smaller."""
-LEAST_SCORE = -1.0
-"""A sighting under this is not followed."""
+LOST_DOUBT = 0.4
+"""Doubt is the odds against the sightings, summed over their seconds."""
 JUMP_IOU = 0.4
-"""A sighting that overlaps the expected box less than this may be of something else."""
-MATCH_MARGIN = 2.5
-"""How near to its usual score the target must come after a jump or a miss."""
-LOST_AFTER_S = 0.12
-WEAK_DOUBT = 0.3
-"""How fast doubt grows, against a miss, while the track is unbroken but the odds are against it."""
+"""A sighting that overlaps the coasted box less than this says nothing of how flow slips."""
 LOOK_S = (0.01, 0.1)
 """The least and the most time that one look vouches for, so that neither a stuck clock nor one bad frame decides."""
 ANCHOR_MEMORY_S = 0.5
+ABSENCE_COST, ABSENCE_S = 3.0, 0.5
+"""What a sighting's log-odds lose once the target has long been unseen, and about how soon they do."""
 MOMENTUM = 0.5
 SLIP_KEPT, SLIP_GAIN = 0.7, 0.4
 FIRST_MISS, MISS_GAIN, MAX_MISS = 0.03, 0.4, 0.5
@@ -29,22 +37,30 @@ FIRST_MISS, MISS_GAIN, MAX_MISS = 0.03, 0.4, 0.5
 class Target(Track):
     """A track that a network is sent to look for, and that may be doubted or lost."""
 
-    def __init__(self, xyxy: Box, frame_wh: tuple[int, int], size_smoothing: float) -> None:
+    def __init__(
+        self, xyxy: Box, frame_wh: tuple[int, int], size_smoothing: float, *, as_authors: bool = False
+    ) -> None:
         super().__init__(xyxy, seen_s=math.nan, confidence=1.0)
         self.anchor = xyxy
         """Where it was last seen, at its recent size: a box shrinks as its target slips out of sight."""
         self.state: State = "tracking"
         self.frame_wh = frame_wh
-        self._size_smoothing = size_smoothing
-        self._least_wh = min(size_of(xyxy)[0], MARGIN_PX), min(size_of(xyxy)[1], MARGIN_PX)
+        self._size_smoothing, self._as_authors = size_smoothing, as_authors
+        width, height = (MARGIN_PX, MARGIN_PX) if as_authors else size_of(xyxy)
+        self._least_wh = min(width, MARGIN_PX), min(height, MARGIN_PX)
         self._slip = 0.0, 0.0
         """Its pixels a second beyond what flow says, as when it rolls or the background shows in its box."""
         self.miss = FIRST_MISS
         """The IoU that coasting has lately lost on it per frame."""
-        self._doubt_s = 0.0
-        self.in_doubt = False
-        """Whether the track is broken, so that flow would follow something else."""
+        self._course, self.unseen_s = 0j, 0.0
+        """Its recent mean velocity, and the time since a network saw it for sure."""
+        self._doubt = 0.0
         self._coasted_frames = 0
+
+    @property
+    def in_doubt(self) -> bool:
+        """Whether flow might follow something else."""
+        return self.state != "tracking"
 
     def expected(self, step_s: float) -> Box:
         """Return where to look for it on the next frame."""
@@ -54,32 +70,47 @@ class Target(Track):
         """Return where its velocity would take it."""
         return shifted(self.xyxy, (self.velocity.real, self.velocity.imag), elapsed_s)
 
+    def onward(self) -> Box:
+        """Return where it would be by now, had it kept its course since it was last seen."""
+        kept_s = MOMENTUM_S * (1 - math.exp(-self.unseen_s / MOMENTUM_S))
+        return self._in_frame(shifted(self.anchor, (self._course.real, self._course.imag), kept_s))
+
+    def odds(self, evidence: Evidence) -> float:
+        """Return the log-odds of a sighting, by its looks, its time and its place."""
+        detour = min(abs(point_of(evidence.xyxy) - point_of(box)) for box in (self.anchor, self.onward()))
+        absent_s = self.unseen_s if self.in_doubt else min(self.unseen_s, LOOK_S[1])  # coasting is no absence
+        absence = 1 - math.exp(-absent_s / ABSENCE_S)
+        spread = math.sqrt(area_of(self.anchor)) * (1 + self.unseen_s / ABSENCE_S)
+        return evidence.score - ABSENCE_COST * absence - math.log1p(detour / spread)
+
     def coast_to(self, xyxy: Box, step_s: float) -> None:
         """Move it as optical flow says, and by what flow has lately missed."""
         self._step_to(shifted(xyxy, self._slip, step_s), step_s)
         self._coasted_frames += 1
 
-    def see(self, xyxy: Box, evidence: Evidence, elapsed_s: float, step_s: float) -> None:
-        """Take in a network's sighting, `elapsed_s` after the one before."""
-        xyxy, frames = self.bounded(xyxy), self._coasted_frames + 1
-        broken = self.in_doubt or evidence.score < LEAST_SCORE or iou_of_two(xyxy, self.xyxy) < JUMP_IOU
-        self.in_doubt = broken and not evidence.matches(MATCH_MARGIN)
+    def see(self, evidence: Evidence, elapsed_s: float, step_s: float) -> None:
+        """Follow a network's sighting, `elapsed_s` after the one before, until doubt has grown too great."""
+        xyxy, frames, odds = self.bounded(evidence.xyxy), self._coasted_frames + 1, self.odds(evidence)
         if self._coasted_frames:
             self._learn_from_coasting(self.predict(step_s), xyxy, frames, step_s)
         self._coasted_frames = 0
-        if evidence.score >= LEAST_SCORE:  # even in doubt: a centred look will tell more
-            self._step_to(resized_towards(xyxy, self.xyxy, self._size_smoothing**frames), step_s)
-        if self.in_doubt:
-            self.halt()
-        if self.in_doubt or evidence.score < 0:
-            self._doubt(elapsed_s)
+        # Even a doubtful sighting is followed, since a centred look will tell more, but not in its size.
+        kept = self._size_smoothing**frames if odds > 0 or self._as_authors else 1.0
+        self._step_to(resized_towards(xyxy, self.xyxy, kept), step_s)
+        if odds > 0:
+            self._believe()
+            return
+        self._doubt -= odds * min(max(elapsed_s, LOOK_S[0]), LOOK_S[1])
+        if self._doubt >= LOST_DOUBT and self.in_doubt:  # one bad look never decides
+            self.state, self.xyxy = "lost", self.anchor
         else:
-            self._believe(elapsed_s)
+            self.state = "uncertain"
+        self.halt()
 
     def take_up(self, xyxy: Box) -> None:
         """Track it again from where it was found."""
         self.xyxy = self.anchor = self.bounded(xyxy)
-        self.state, self._doubt_s, self.in_doubt = "tracking", 0.0, False
+        self.state, self._doubt, self._course, self.unseen_s = "tracking", 0.0, 0j, 0.0
         self.halt()
 
     def halt(self) -> None:
@@ -91,7 +122,7 @@ class Target(Track):
         least, xyxy, anchor = (
             rescaled(box, self.frame_wh, frame_wh) for box in ((0, 0, *self._least_wh), self.xyxy, self.anchor)
         )
-        self.frame_wh = frame_wh
+        self.frame_wh, self._course = frame_wh, 0j
         self._least_wh = min(max(least[2], 1), MARGIN_PX), min(max(least[3], 1), MARGIN_PX)
         self.xyxy, self.anchor = self.bounded(xyxy), self.bounded(anchor)
 
@@ -101,17 +132,15 @@ class Target(Track):
         left, top = min(max(x1, 0.0), width - least_w), min(max(y1, 0.0), height - least_h)
         return left, top, max(min(x2, width), left + least_w), max(min(y2, height), top + least_h)
 
-    def _doubt(self, elapsed_s: float) -> None:
-        self._doubt_s += min(max(elapsed_s, LOOK_S[0]) * (1 if self.in_doubt else WEAK_DOUBT), LOOK_S[1])
-        self.state = "uncertain"
-        if self._doubt_s >= LOST_AFTER_S:
-            self.state, self.xyxy, self.in_doubt = "lost", self.anchor, True
+    def _believe(self) -> None:
+        kept = math.exp(-self.unseen_s / ANCHOR_MEMORY_S)
+        anchor = self._in_frame(resized_towards(self.xyxy, self.anchor, kept))
+        self._course += (1 - kept) * ((point_of(anchor) - point_of(self.anchor)) / self.unseen_s - self._course)
+        self.state, self.anchor, self.unseen_s, self._doubt = "tracking", anchor, 0.0, 0.0
 
-    def _believe(self, elapsed_s: float) -> None:
-        self.state, self._doubt_s = "tracking", 0.0
-        anchor = resized_towards(self.xyxy, self.anchor, math.exp(-elapsed_s / ANCHOR_MEMORY_S))
-        (x1, y1, x2, y2), (width, height) = anchor, self.frame_wh
-        self.anchor = shifted(anchor, (min(max(-x1, 0), width - x2), min(max(-y1, 0), height - y2)))  # into the frame
+    def _in_frame(self, xyxy: Box) -> Box:
+        (x1, y1, x2, y2), (width, height) = xyxy, self.frame_wh
+        return shifted(xyxy, (min(max(-x1, 0), width - x2), min(max(-y1, 0), height - y2)))
 
     def _learn_from_coasting(self, coasted: Box, seen: Box, frames: int, step_s: float) -> None:
         overlap = iou_of_two(coasted, seen)

@@ -32,7 +32,7 @@ logger = logging.getLogger(__name__)
 TRACKS_PER_CLIP = 8
 """Of labels for many objects, so many of the longest tracks are followed."""
 MIN_START_VISIBILITY = 0.75
-CONTENT_VERSION = 2
+CONTENT_VERSION = 3
 """Part of every cached run's name: raise it when the tracker's loop changes."""
 
 
