@@ -217,6 +217,7 @@ def test_a_tracker_answers_every_frame_and_init_drops_the_old_targets_answer():
             assert (result.state, result.tier) == ("tracking", "coast" if step % 5 else "deep")
             np.testing.assert_allclose(result.xywh, box, atol=2)
         gate.answer()
+        gate.open.release()  # for its look at the first frame
         tracker.init(spotter.scene(box := (400, 300, 40, 60)), box, 0.0)
         assert tracker.update(spotter.scene(box)).tier == "coast"
         gate.open.release()

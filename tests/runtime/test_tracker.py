@@ -327,3 +327,10 @@ def test_thresholds_are_the_papers_percentiles():
         fit_thresholds({"deep": [math.nan]})
     with pytest.raises(GearshiftError, match="no thresholds for shallow"):
         ConfidencePolicy(TIERS, {"deep": fitted})
+
+
+@pytest.mark.parametrize("policy", ["strongest", "every:4", "every:3+velocity"])
+def test_its_velocity_is_steady_and_moves_a_result_to_a_later_time(policy):
+    results = follow(started(policy=policy)[0], [(200 + 4 * step, 150 - step, 40, 60) for step in range(1, 50)])
+    np.testing.assert_allclose([result.velocity for result in results[-8:]], [(120, -30)] * 8, atol=6)
+    np.testing.assert_allclose(results[-4].at(results[-1].timestamp).xyxy, results[-1].xyxy, atol=1.5)

@@ -38,6 +38,7 @@ class Tick:
     behind_s: float = 0.0
     """How far the frame's own timestamp jittered behind `time_s`."""
     usual_s: float = USUAL_INTERVAL_S
+    """The mean of the last steps, which stays even when frames are stamped in bunches."""
     pace: float = 1.0
     """The seconds of `step_s` that pass in one of `time_s`. It is 1 unless frames come without any time."""
 

@@ -5,8 +5,6 @@ from itertools import pairwise
 
 from gearshift.runtime.images.flow import CameraMotion, GreyPair
 
-MOST_LEGS = 3
-"""Catching up takes flow once for each, so this bounds both its time and the frames that are kept."""
 MOST_KEPT = 12
 
 
@@ -42,9 +40,9 @@ class Journey:
         """Hear of one more frame."""
         self._legs = _joined([*self._legs, leg], MOST_KEPT)
 
-    def legs(self) -> list[Leg]:
-        """Return the whole way in a few legs."""
-        return _joined(self._legs, MOST_LEGS)
+    def legs(self, most: int) -> list[Leg]:
+        """Return the whole way in a few legs. Catching up takes flow once for each, so `most` bounds its time."""
+        return _joined(self._legs, most)
 
 
 def _joined(legs: list[Leg], most: int) -> list[Leg]:

@@ -29,6 +29,7 @@ AGREEING_IOU = 0.5
 REMEMBERED_S, GLIMPSE_REMEMBERED_S = 8.0, 0.5
 """How long an unseen object is remembered: one that has an identity, and one that was never reported."""
 MOST_LOST = 300
+MOST_LEGS = 3
 CAMERA_MEMORY_S = 0.1
 
 
@@ -131,7 +132,7 @@ class KnownObjects:
         rank, elapsed_s = self.ranks[measurement.request.tier], self._asked_s - self.looked_s
         look = Look(measurement.time_s, self._asked_s, elapsed_s, rank, self._options, size_wh)
         reading = self._correct(self._seen_in(measurement, ratings), look, ratings)
-        for leg in self._journey.legs():
+        for leg in self._journey.legs(MOST_LEGS):
             motion = follow_objects(self.objects, leg.pair, leg.step_s) if leg.pair else NO_FLOW
             move_objects(self.objects, replace(motion, camera=leg.camera), leg.step_s, size_wh)
         self._late_s = self.clock_s - look.clock_s

@@ -13,7 +13,7 @@ from gearshift.runtime.backends.crop import crop_around, stretch_for
 from gearshift.runtime.bundle.manifest import Manifest, TrackerSettings
 from gearshift.runtime.bundle.options import require_positive
 from gearshift.runtime.images.boxes import iou_of_two
-from gearshift.runtime.images.flow import STILL, CameraMotion, Motion, follow
+from gearshift.runtime.images.flow import NO_FLOW, STILL, CameraMotion, GreyPair, Motion, follow
 from gearshift.runtime.images.frames import Frame
 from gearshift.runtime.images.glance import FLAT_DEVIATION
 from gearshift.runtime.loop.clock import USUAL_INTERVAL_S, Tick
@@ -26,11 +26,12 @@ from gearshift.runtime.support.stopwatch import Stopwatch
 from gearshift.runtime.tracks.evidence import MAX_SCORE, Assessor, Evidence
 from gearshift.runtime.tracks.recovery import Recovery, grey_patch
 from gearshift.runtime.tracks.target import Target
-from gearshift.runtime.tracks.track import Box, centre_of, layout_of, shifted
+from gearshift.runtime.tracks.track import Box, layout_of, point_of, shifted
 
 DEFAULT_TEMPLATE_REFRESH_S = 200 / 30
 """STARK-ST's 200 frames, at 30 a second."""
 LESSON_EVERY_S = 0.09
+MOST_LEGS = 6
 
 
 class Pursuit:
@@ -73,10 +74,13 @@ class Pursuit:
         """A recent grey picture of the target, which guides the search when it is lost."""
         self._recovery: Recovery | None = None
         self._journey: Journey | None = None
+        self._ahead_s = 0.0
+        """How far the newest frame is ahead of the one that the target is at."""
         self._presence, self._reacquired = 1.0 if settings.presence else math.nan, False
         self._looked_s, self._template_age_s, self._lesson_age_s = math.nan, 0.0, 0.0
         # Only here is the target sure to be there, so this look teaches what is usual of it.
         first = self._executor.run(self.request(tier, observation, scores=False)).answer
+        self._journey = None
         self._assessor = Assessor(first, tier, xyxy)
         self.has_target = True
 
@@ -90,33 +94,33 @@ class Pursuit:
     def follow(self, observation: Observation, with_change: bool) -> Motion:
         """Return where flow takes the target. One in doubt needs a network, unless nobody is looking for it."""
         assert observation.pair is not None
-        target, xyxy = self.target, np.array([self.target.xyxy])
-        if target.in_doubt:
-            return Motion(xyxy, usable=target.state == "lost" and not self._reacquire)
-        motion = follow(observation.pair, xyxy)
+        if self.target.state == "lost":
+            return replace(NO_FLOW, usable=not self._reacquire)
+        motion = self._flow(observation.pair, observation.tick.usual_s)
         # Points can agree and all be wrong, so what coasting has lately missed counts as drift too.
-        return replace(motion, drift=motion.drift + target.miss)
+        return replace(motion, usable=motion.usable and not self.target.in_doubt, drift=motion.drift + self.target.miss)
 
     def extrapolate(self, observation: Observation) -> Motion:
-        """Return where its own velocity takes it."""
-        return Motion(np.array([self.target.predict(observation.tick.usual_s)]), usable=not self.target.in_doubt)
+        """Leave the target to its own velocity."""
+        return replace(NO_FLOW, usable=not self.target.in_doubt)
 
     def move(self, motion: Motion | None, observation: Observation) -> None:
-        """Move the target, if flow could follow it."""
-        self._reacquired = False
-        if motion and motion.usable and not self.target.in_doubt:
-            self.target.coast_to(motion.xyxy[0].tolist(), observation.tick.usual_s)
+        """Move the target to a frame."""
+        self._reacquired, self._ahead_s, step_s = False, 0.0, observation.tick.usual_s
+        self._coast(motion or NO_FLOW, step_s)
         if self._journey:
-            self._journey.add(Leg(observation.tick.usual_s, STILL, observation.pair))
+            self._journey.add(Leg(step_s, STILL, observation.pair if motion and motion.followed else None))
 
     def approach(self, camera: CameraMotion | None, observation: Observation) -> None:
-        """Do nothing: a network finds the target anywhere in its crop."""
+        """Leave the target a frame behind, since a network finds it anywhere in its crop."""
+        self._ahead_s = observation.tick.usual_s
 
     def request(self, tier: str, observation: Observation, scores: bool) -> Request:
         """Ask for a look where the target should be. While it is lost, each frame's one look goes to the search."""
         target, self._as_asked, self._journey = self.target, copy(self.target), Journey()
+        self._asked_ahead_s = self._ahead_s
         if target.state != "lost":
-            around = target.xyxy if self._as_authors else target.expected(observation.tick.usual_s)
+            around = target.xyxy if self._as_authors else target.expected(self._ahead_s)
         elif self._reacquire:
             self._recovery = self._recovery or Recovery(target, self._likeness)
             around = self._recovery.next_box(observation.flow_grey())
@@ -127,19 +131,22 @@ class Pursuit:
     def apply(self, measurement: Measurement) -> Reading:
         """Follow a sighting, doubt it, or take a lost target up again; then catch up with the frames since."""
         assert self._journey is not None
-        legs, self._journey = self._journey.legs(), None
-        if legs:
-            for name in ("xyxy", "velocity", "_coasted_frames"):
-                setattr(self.target, name, getattr(self._as_asked, name))
+        legs, self._journey = self._journey.legs(MOST_LEGS), None
+        self.target.rewind_to(self._as_asked)
         reading = self._correct(measurement)
         for leg in legs:
-            if (
-                leg.pair
-                and not self.target.in_doubt
-                and (motion := follow(leg.pair, np.array([self.target.xyxy]))).usable
-            ):
-                self.target.coast_to(motion.xyxy[0].tolist(), leg.step_s)
+            self._coast(self._flow(leg.pair, leg.step_s) if leg.pair else NO_FLOW, leg.step_s)
         return reading
+
+    def _flow(self, pair: GreyPair, step_s: float) -> Motion:
+        guess = (self.target.velocity - self.target.slip) * step_s  # it holds the camera's share already
+        return follow(replace(pair, pan=0j), np.array([self.target.xyxy]), guess=guess)
+
+    def _coast(self, motion: Motion, step_s: float) -> None:
+        """Move the target where flow followed it, and else at its own velocity."""
+        if (target := self.target).state != "lost":
+            unfollowed = shifted(target.xyxy, (target.velocity - target.slip) * step_s)
+            target.coast_to(motion.xyxy[0].tolist() if any(motion.followed) else unfollowed, step_s)
 
     def _correct(self, measurement: Measurement) -> Reading:
         sighting, request, target = measurement.answer, measurement.request, self.target
@@ -148,7 +155,7 @@ class Pursuit:
         held, was_lost = target.xyxy, target.state == "lost"
         target.unseen_s += elapsed_s
         if not was_lost:
-            target.see(evidence, elapsed_s, observation.tick.usual_s)
+            target.see(evidence, elapsed_s, observation.tick.usual_s, self._asked_ahead_s)
             self._learn(measurement, evidence, elapsed_s)
         elif self._recovery and self._recovery.confirms(evidence):
             target.take_up(evidence.xyxy)
@@ -169,7 +176,7 @@ class Pursuit:
         return partial(
             Tracking,
             xyxy=np.array(self.target.xyxy, np.float64),
-            velocity=np.array([self.target.velocity.real, self.target.velocity.imag]),
+            velocity=np.array([self.target.velocity.real, self.target.velocity.imag]) * tick.pace,
             state=self.target.state,
             confidence=self.target.confidence,
             presence=self._presence,
@@ -217,6 +224,5 @@ class Pursuit:
 
 def box_meant(sighting: Sighting, crop: Crop, around: Box, settings: TrackerSettings) -> Box:
     """Return the box that a sighting means. The authors' networks take their crop as exactly centred."""
-    x, y = centre_of(around)
-    rounding = x - crop.side / 2 - crop.left, y - crop.side / 2 - crop.top
-    return shifted(sighting.xyxy.tolist(), rounding, times=not settings.undo_rounding)
+    rounding = point_of(around) - complex(crop.left + crop.side / 2, crop.top + crop.side / 2)
+    return shifted(sighting.xyxy.tolist(), 0j if settings.undo_rounding else rounding)

@@ -10,7 +10,6 @@ from gearshift.runtime.tracks.track import (
     Box,
     Track,
     area_of,
-    centre_of,
     point_of,
     rescaled,
     resized_towards,
@@ -30,6 +29,7 @@ ANCHOR_MEMORY_S = 0.5
 ABSENCE_COST, ABSENCE_S = 3.0, 0.5
 """What a sighting's log-odds lose once the target has long been unseen, and about how soon they do."""
 MOMENTUM = 0.5
+VELOCITY_MEMORY_S = 0.1
 SLIP_KEPT, SLIP_GAIN = 0.7, 0.4
 FIRST_MISS, MISS_GAIN, MAX_MISS = 0.03, 0.4, 0.5
 
@@ -48,32 +48,35 @@ class Target(Track):
         self._size_smoothing, self._as_authors = size_smoothing, as_authors
         width, height = (MARGIN_PX, MARGIN_PX) if as_authors else size_of(xyxy)
         self._least_wh = min(width, MARGIN_PX), min(height, MARGIN_PX)
-        self._slip = 0.0, 0.0
+        self._last_step = 0j
+        """Its pixels a second over the last frame alone, which is what the next crop goes by."""
+        self.slip = 0j
         """Its pixels a second beyond what flow says, as when it rolls or the background shows in its box."""
         self.miss = FIRST_MISS
         """The IoU that coasting has lately lost on it per frame."""
         self._course, self.unseen_s = 0j, 0.0
         """Its recent mean velocity, and the time since a network saw it for sure."""
         self._doubt = 0.0
-        self._coasted_frames = 0
+        self._coasted_s = 0.0
 
     @property
     def in_doubt(self) -> bool:
         """Whether flow might follow something else."""
         return self.state != "tracking"
 
-    def expected(self, step_s: float) -> Box:
-        """Return where to look for it on the next frame."""
-        return self.predict(MOMENTUM * step_s)
+    def expected(self, ahead_s: float) -> Box:
+        """Return where to look for it on a frame that it has yet to be moved to."""
+        return shifted(self.xyxy, MOMENTUM * self._last_step * ahead_s)
 
-    def predict(self, elapsed_s: float) -> Box:
-        """Return where its velocity would take it."""
-        return shifted(self.xyxy, (self.velocity.real, self.velocity.imag), elapsed_s)
+    def rewind_to(self, earlier: "Target") -> None:
+        """Undo the coasting since a copy was made."""
+        self.xyxy, self.velocity = earlier.xyxy, earlier.velocity
+        self._last_step, self._coasted_s = earlier._last_step, earlier._coasted_s
 
     def onward(self) -> Box:
         """Return where it would be by now, had it kept its course since it was last seen."""
         kept_s = MOMENTUM_S * (1 - math.exp(-self.unseen_s / MOMENTUM_S))
-        return self._in_frame(shifted(self.anchor, (self._course.real, self._course.imag), kept_s))
+        return self._in_frame(shifted(self.anchor, self._course * kept_s))
 
     def odds(self, evidence: Evidence) -> float:
         """Return the log-odds of a sighting, by its looks, its time and its place."""
@@ -85,18 +88,22 @@ class Target(Track):
 
     def coast_to(self, xyxy: Box, step_s: float) -> None:
         """Move it as optical flow says, and by what flow has lately missed."""
-        self._step_to(shifted(xyxy, self._slip, step_s), step_s)
-        self._coasted_frames += 1
+        self._step_to(shifted(xyxy, self.slip * step_s), step_s)
+        self._coasted_s += step_s
 
-    def see(self, evidence: Evidence, elapsed_s: float, step_s: float) -> None:
-        """Follow a network's sighting, `elapsed_s` after the one before, until doubt has grown too great."""
-        xyxy, frames, odds = self.bounded(evidence.xyxy), self._coasted_frames + 1, self.odds(evidence)
-        if self._coasted_frames:
-            self._learn_from_coasting(self.predict(step_s), xyxy, frames, step_s)
-        self._coasted_frames = 0
+    def see(self, evidence: Evidence, elapsed_s: float, step_s: float, ahead_s: float) -> None:
+        """Follow a network's sighting, `elapsed_s` after the one before, until doubt has grown too great.
+
+        Its frame is `ahead_s` on from the one that the target is at, and frames are `step_s` apart.
+        """
+        xyxy, odds, since_s = self.bounded(evidence.xyxy), self.odds(evidence), self._coasted_s + ahead_s
+        frames = max(round(since_s / step_s), 1)
+        if self._coasted_s:
+            self._learn_from_coasting(shifted(self.xyxy, self._last_step * ahead_s), xyxy, frames, since_s)
+        self._coasted_s = 0.0
         # Even a doubtful sighting is followed, since a centred look will tell more, but not in its size.
         kept = self._size_smoothing**frames if odds > 0 or self._as_authors else 1.0
-        self._step_to(resized_towards(xyxy, self.xyxy, kept), step_s)
+        self._step_to(resized_towards(xyxy, self.xyxy, kept), ahead_s, since_s)
         if odds > 0:
             self._believe()
             return
@@ -115,7 +122,7 @@ class Target(Track):
 
     def halt(self) -> None:
         """Forget its motion."""
-        self.velocity, self._slip = 0j, (0.0, 0.0)
+        self.velocity = self._last_step = self.slip = 0j
 
     def rescale(self, frame_wh: tuple[int, int]) -> None:
         """Carry it over to frames of another size."""
@@ -140,16 +147,17 @@ class Target(Track):
 
     def _in_frame(self, xyxy: Box) -> Box:
         (x1, y1, x2, y2), (width, height) = xyxy, self.frame_wh
-        return shifted(xyxy, (min(max(-x1, 0), width - x2), min(max(-y1, 0), height - y2)))
+        return shifted(xyxy, complex(min(max(-x1, 0), width - x2), min(max(-y1, 0), height - y2)))
 
-    def _learn_from_coasting(self, coasted: Box, seen: Box, frames: int, step_s: float) -> None:
+    def _learn_from_coasting(self, coasted: Box, seen: Box, frames: int, since_s: float) -> None:
         overlap = iou_of_two(coasted, seen)
         self.miss += MISS_GAIN * (min(1 - overlap, MAX_MISS) / frames - self.miss)
         if overlap >= JUMP_IOU:
-            (x, y), (coasted_x, coasted_y), gain = centre_of(seen), centre_of(coasted), SLIP_GAIN / (frames * step_s)
-            across, down = self._slip
-            self._slip = SLIP_KEPT * across + gain * (x - coasted_x), SLIP_KEPT * down + gain * (y - coasted_y)
+            self.slip = SLIP_KEPT * self.slip + SLIP_GAIN * (point_of(seen) - point_of(coasted)) / since_s
 
-    def _step_to(self, xyxy: Box, step_s: float) -> None:
+    def _step_to(self, xyxy: Box, step_s: float, since_s: float = 0.0) -> None:
+        """Put it in a box `step_s` later. Whatever its velocity does not explain has built up over `since_s`."""
         xyxy = self.bounded(xyxy)
-        self.xyxy, self.velocity = xyxy, (point_of(xyxy) - point_of(self.xyxy)) / step_s
+        shift = point_of(xyxy) - point_of(self.xyxy)
+        self.velocity += (shift - self.velocity * step_s) / (VELOCITY_MEMORY_S + max(step_s, since_s))
+        self.xyxy, self._last_step = xyxy, shift / step_s if step_s else self._last_step

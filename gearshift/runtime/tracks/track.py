@@ -118,10 +118,9 @@ def centred(centre: tuple[float, float], size_wh: tuple[float, float]) -> Box:
     return x - width / 2, y - height / 2, x + width / 2, y + height / 2
 
 
-def shifted(xyxy: Box, by: tuple[float, float], times: float = 1.0) -> Box:
+def shifted(xyxy: Box, by: complex) -> Box:
     """Return a box moved across and down."""
-    across, down = by[0] * times, by[1] * times
-    return xyxy[0] + across, xyxy[1] + down, xyxy[2] + across, xyxy[3] + down
+    return xyxy[0] + by.real, xyxy[1] + by.imag, xyxy[2] + by.real, xyxy[3] + by.imag
 
 
 def blended(xyxy: Box, other: Box, share: float) -> Box:
