@@ -139,11 +139,15 @@ def splits(lab):
 
 
 def report_splits(lab):
-    rows, losses, savings = [], [], []
+    rows, losses, savings, strongest = [], [], [], {}
     for name, parts, blocks in splits(lab):
         auto, chosen = auto_of(lab.calibrated(parts))
-        strongest = build(strongest_of(lab.calibration), None)
-        ours, best = lab.scored({"auto": auto, "strongest": strongest}, blocks).values()
+        if (key := (blocks[0], blocks[-1])) not in strongest:
+            strongest[key] = lab.scored({"": build(strongest_of(lab.calibration), None)}, blocks)[""]
+        best = strongest[key]
+        ours = (
+            best if chosen.recipe.kind == "fixed" and not chosen.recipe.guarded else lab.scored({"": auto}, blocks)[""]
+        )
         losses.append([best[measure] - ours[measure] for measure in ("F1", "HOTA")])
         savings.append(ours["saved"])
         figures = [f"{value:.1f}" for value in (chosen.worst_loss, *losses[-1])]

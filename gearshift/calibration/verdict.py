@@ -145,7 +145,9 @@ class Verdict:
         yardstick = f"{calibration.strongest} on every frame" + " with a memory of objects" * bool(calibration.plain)
         by = "by labels" if calibration.reference == "labels" else "without labels, with that as 100"
         on = f", on {_duration(calibration.footage_s)} of footage" if calibration.footage_s else ""
-        return f'Losses are counted from "{STRONGEST}", which is {yardstick}. They were judged {by}{on}.'
+        bias = " That flatters the plain network, whose boxes stand in for the truth."
+        bias *= bool(calibration.plain and calibration.reference != "labels")
+        return f'Losses are counted from "{STRONGEST}", which is {yardstick}. They were judged {by}{on}.{bias}'
 
     def _more_footage(self) -> list[str]:
         calibration = self.calibration

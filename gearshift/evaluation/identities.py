@@ -14,6 +14,8 @@ SAMPLE_S = 10.0
 """A lost identity mars an object's whole track, so a sample is one object, for up to this long."""
 TRUSTED_S = 2.0
 """The stand-in for labels links boxes by overlap alone, and so knows who is who for only about this long."""
+BEST_REAL_HOTA = 0.7
+"""A loss of HOTA is in proportion to it. The stand-in gives nearly 1 where labels seldom give more than this."""
 
 
 def identity_points(answers: Sequence[Answer], truths: Sequence[ObjectTruth], labelled: bool, fps: float) -> np.ndarray:
@@ -27,7 +29,8 @@ def identity_points(answers: Sequence[Answer], truths: Sequence[ObjectTruth], la
     if labelled:
         return hota_by_object(found, labels, HOTA_IOUS, frames)
     pieces = (slice(start, start + frames) for start in range(0, len(found), frames))
-    return np.concatenate([hota_by_object(found[piece], labels[piece], [MIN_IOU], frames) for piece in pieces])
+    samples = np.concatenate([hota_by_object(found[piece], labels[piece], [MIN_IOU], frames) for piece in pieces])
+    return samples * (BEST_REAL_HOTA**2, 1)
 
 
 def hota_of(sums: np.ndarray) -> np.ndarray:

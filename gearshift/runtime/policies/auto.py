@@ -18,7 +18,7 @@ HOLD_S = 3.0
 """How long it stays shifted up after the last sign of trouble."""
 SETTLE_S = 0.9
 """How long a shift is given to work before the next."""
-LEVEL_COST_RATIO = 1.4
+LEVEL_COST_RATIO = 1.25
 """A level must cost this much more than the one below to be worth shifting up to."""
 RATE_RATIO = 1.5
 RATE_FRAMES = 20
