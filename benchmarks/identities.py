@@ -59,7 +59,8 @@ def calibrated_on_others(arguments, take, progress):
     folder = arguments.auto / take.clip.name
     if not (folder.exists() and open_bundle(folder).calibration):
         shutil.copytree(bundle_for(arguments.yolo, take.size_wh, (256, 416, 640)), folder, dirs_exist_ok=True)
-        others = [clip for clip in find_clips(arguments.footage) if clip.name != take.clip.name]
+        clips = find_clips(arguments.footage, frames=arguments.max_frames)
+        others = [clip for clip in clips if clip.name != take.clip.name]
         calibrate(folder, others, classes="person", use_labels=False, device="cpu", threads=1, progress=progress)
     return folder
 

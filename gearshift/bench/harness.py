@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from datetime import datetime, timezone
-from functools import partial
 from typing import Any
 
 import cv2
@@ -28,7 +27,6 @@ from gearshift.evaluation.reference import labelled_class
 from gearshift.evaluation.running import LoopRunner
 from gearshift.evaluation.takes import Footage, Take, clips_of, detector_take, tracker_take, with_stand_in
 from gearshift.runtime.backends.devices import choose_device
-from gearshift.runtime.bundle.manifest import Task
 from gearshift.runtime.bundle.options import Classes
 from gearshift.runtime.bundle.reading import Bundle
 from gearshift.runtime.detector import Detector
@@ -104,17 +102,9 @@ def benchmark(
         progress("Loading", 0, None)
         needs = measure_footprint(opened, device, threads, next(takes[0].clip.frames()).pixels) if footprint else None
         engines = resources.enter_context(Engines(opened, device, threads, spin=spin))
-        model = partial(_model, opened.manifest.task)
-        models = {name: model(engines, entry, settings) for name, entry in candidates.items()}
+        models = {name: _model(opened, engines, entry, settings) for name, entry in candidates.items()}
         runners = {name: LoopRunner(model) for name, model in models.items()}
-        # On the CPU, such a model leaves a core for `update` unless told otherwise, so it needs engines of its own.
-        source = opened if kind == "cpu" and threads is None else engines
-        live = settings | {"realtime": True} | ({} if source is engines else {"device": device})
-        twins = [name for name, entry in candidates.items() if entry.tested]
-        twins += [STRONGEST] * bool(opened.calibration and opened.calibration.realtime)  # its tolerance's yardstick
-        realtime = {
-            name: LoopRunner(resources.enter_context(model(source, candidates[name], live))) for name in twins if paced
-        }
+        realtime = _in_real_time(engines, candidates, settings, threads, resources) if paced else {}
         if not any(take.labels for take in takes):
             takes = [with_stand_in(take, models[STRONGEST], progress) for take in takes]
         if "auto" in runners and not opened.calibration:
@@ -140,10 +130,31 @@ def benchmark(
         return _run(session, lambda done: _results(session, done, setup, opened, candidates, watch, notes), folder)
 
 
-def _model(task: Task, source: Bundle | Engines, entry: Entry, settings: Mapping[str, Any]) -> Tracker | Detector:
-    if task == "track":
-        return Tracker(source, entry.policy, **settings)
-    return Detector(source, entry.policy, raw=entry.kind == "plain network", **settings)
+def _model(bundle: Bundle, engines: Engines | None, entry: Entry, settings: Mapping[str, Any]) -> Tracker | Detector:
+    """Return a candidate on shared engines, or on its own."""
+    if bundle.manifest.tracker:
+        return Tracker(engines or bundle, entry.policy, **settings)
+    return Detector(engines or bundle, entry.policy, raw=entry.kind == "plain network", **settings)
+
+
+def _in_real_time(
+    engines: Engines,
+    candidates: Mapping[str, Entry],
+    settings: Mapping[str, Any],
+    threads: int | None,
+    resources: ExitStack,
+) -> dict[str, LoopRunner]:
+    """Return the policies under test with `realtime=True`, and the strongest tier too if it was calibrated so."""
+    calibration, runners = engines.bundle.calibration, {}
+    # On the CPU, such a model leaves a core for `update` unless told otherwise, so it needs engines of its own.
+    shared = None if engines.device == "cpu" and threads is None else engines
+    settings = {**settings, "realtime": True, "device": "auto" if shared else "cpu"}
+    for name, entry in candidates.items():
+        if entry.tested or (name == STRONGEST and calibration and calibration.realtime):
+            model = _model(engines.bundle, shared, entry, settings)
+            resources.callback(model.close)
+            runners[name] = LoopRunner(model)
+    return runners
 
 
 def _run(session: Session, results_of: Callable[[bool], Results], folder: ReportFolder | None) -> Results:

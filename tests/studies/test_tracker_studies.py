@@ -49,7 +49,8 @@ def test_runs_are_shared_between_studies_and_a_damaged_one_is_made_again(study, 
     next((tmp_path / "cache/studies").iterdir()).write_bytes(b"PK\x03\x04")
     decoded, frames = [], Clip.frames
     monkeypatch.setattr(Clip, "frames", lambda clip: decoded.append(clip) or frames(clip))
-    assert study("proxies tracker targets")[0] == first and len(decoded) == 1
+    assert study("proxies tracker targets")[0] == first
+    assert sum(clip.frame_count > 1 for clip in decoded) == 1  # a single frame is read to check the labels' size
 
 
 def test_random_depths_cost_just_what_the_policys_do(study):
