@@ -32,6 +32,8 @@ class Spotter:
     def close(self):
         pass
 
+    abort = close
+
     def grey(self, frame, size_wh):
         return small_grey(frame, size_wh)
 

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+import cv2
 import numpy as np
 import pytest
 
@@ -90,3 +91,17 @@ def test_a_region_is_all_that_the_detector_sees_and_boxes_are_in_the_frames_pixe
 def test_a_bad_region_is_named(tiny_detector, region):
     with pytest.raises(GearshiftError, match="region"):
         Detector(tiny_detector, device="cpu", region=region).update(street(0))
+
+
+def test_it_is_known_again_after_time_has_looped():
+    stage = following(TARGET, STRANGER)
+    stage.show(TARGET, STRANGER, step_s=-5.0)
+    assert [stage.show(TARGET, STRANGER) for _ in range(10)][-1].state == "tracking"
+
+
+@pytest.mark.parametrize("change", [(-35, -35, -35, 0), (-40, 0, 40, 0)])
+def test_a_change_of_exposure_or_white_balance_does_not_lose_it(change):
+    actors = Actor(100, (90, 90, 100)), Actor(300, (30, 35, 30))
+    stage = following(*actors)
+    frame = cv2.add(stage.draw(actors), change)
+    assert {stage.loop.update(frame, stage.time_s + step / 30).state for step in range(1, 30)} == {"tracking"}

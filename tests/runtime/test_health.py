@@ -28,7 +28,7 @@ def healths(request):
         monitor, seen = HealthMonitor(None), []
         for index, grey in enumerate(greys):
             small = cv2.resize(grey, fit_within(grey.shape[::-1], request.param))
-            monitor.see(Glance(small), None, stamp(index))
+            monitor.see(Glance(small), stamp(index))
             seen.append(monitor.health)
         return seen
 

@@ -45,7 +45,7 @@ def test_a_light_that_stays_changed_costs_none_either():
     assert {tuple(identities(stage.show(*PAIR, light=60 * (index > 9)))) for index in range(40)} == {(1, 2)}
 
 
-@pytest.mark.parametrize("change", [{"ground": 1}, {"step_s": -0.3}])
+@pytest.mark.parametrize("change", [{"ground": 1}, {"step_s": -5.0}])
 def test_another_scene_or_a_loop_of_time_ends_them_all(change):
     stage = Stage()
     [stage.show(*PAIR) for _ in range(12)]
@@ -207,3 +207,49 @@ def test_a_stamp_that_nobody_set_is_no_restart():
     stage, epoch_s = Stage(), 1.7e9
     times_s = [epoch_s, epoch_s + 0.04, 0.0, epoch_s + 0.12]
     assert [identities(stage.loop.update(stage.draw(PAIR), time_s)) for time_s in times_s] == [[1, 2]] * 4
+
+
+def test_a_cut_to_another_size_is_a_cut_too():
+    stage = Stage(4)
+    [stage.show(*PAIR) for _ in range(6)]
+    found = stage.loop.update(stage.draw([Actor(200, GREEN)], ground=1)[:250, :400], 0.2)
+    assert found.track_id.tolist() == [3]
+
+
+def test_a_stall_in_which_the_camera_turned_far_costs_no_identity():
+    stage = Stage()
+    [stage.show(*PAIR) for _ in range(6)]
+    assert identities(stage.show(Actor(170), Actor(380, BLUE), pan_px=900, step_s=1.0)) == [1, 2]
+
+
+def test_a_blind_frame_is_of_no_scene_so_it_ends_no_identity_but_hides_no_cut():
+    for ground, expected in ((0, [1, 2]), (1, [3, 4])):
+        stage = Stage()
+        [stage.show(*PAIR[: 2 * (index < 6)]) for index in range(16)]
+        assert stage.show(light=-255).health == "blind"
+        assert (
+            identities(
+                stage.show(*PAIR, light=-35) if not ground else stage.show(Actor(100, GREEN), Actor(300), ground=1)
+            )
+            == expected
+        )
+
+
+def test_something_of_quite_other_looks_does_not_inherit_a_lost_identity():
+    stage = Stage()
+    [stage.show(*[Actor(100)] * (index < 6)) for index in range(20)]
+    assert identities(stage.show(Actor(100, GREEN))) == [2]
+
+
+def test_a_sure_object_within_anothers_box_is_reported_at_once_and_leaves_no_ghost():
+    stage, large = Stage(), Actor(100, top=20, size_wh=(150, 220))
+    stage.show(large)
+    assert len(stage.show(large, Actor(110, confidence=0.88, top=30, size_wh=(120, 180)))) == 2
+    assert len([stage.show(large) for _ in range(2)][-1]) == 1
+
+
+@pytest.mark.parametrize(("fps", "back_s"), [(30, 0.1), (200, 0.015)])
+def test_a_clock_that_steps_a_little_back_costs_no_identity(fps, back_s):
+    stage = Stage(fps=fps)
+    [stage.show(*PAIR) for _ in range(20)]
+    assert identities(stage.show(*PAIR, step_s=-back_s)) == [1, 2]

@@ -115,13 +115,14 @@ def test_update_does_not_wait_and_the_callers_buffer_is_its_own_again(detector):
     gate.open.release()
 
 
-def test_a_failure_is_raised_by_the_next_update_and_the_one_after_goes_on(detector):
+@pytest.mark.parametrize("next_frame", [street(2), street(2)[:, :300]], ids=["same", "resized"])
+def test_a_failure_is_raised_by_the_next_update_and_the_one_after_goes_on(detector, next_frame):
     gate = Gate(detector)
     detector.update(street(1))
     gate.error = RuntimeError("the engine broke")
     gate.answer()
     with pytest.raises(RuntimeError, match="the engine broke"):
-        detector.update(street(2))
+        detector.update(next_frame)
     gate.error = None
     assert detector.update(street(3)).tier == "coast"
     gate.answer()
@@ -221,3 +222,22 @@ def test_a_tracker_answers_every_frame_and_init_drops_the_old_targets_answer():
         tracker.init(spotter.scene(box := (400, 300, 40, 60)), box, 0.0)
         assert tracker.update(spotter.scene(box)).tier == "coast"
         gate.open.release()
+
+
+def test_closing_stops_a_network_that_is_running_and_leaves_the_line_of_a_hung_one(tiny_detector):
+    with Engines(tiny_detector, "cpu") as engines:
+        before, (endless, queued) = set(our_threads()), (Detector(engines, "strongest", realtime=True) for _ in "ab")
+        [camera.update(street(0)) for camera in (endless, queued)]
+        run, entered = endless.loop.executor.inline.run, threading.Event()
+
+        def for_ever(request):
+            while run(request):
+                entered.set()
+
+        endless.loop.executor.inline.run = for_ever
+        endless.update(street(1))
+        assert entered.wait(PATIENCE_S) and queued.update(street(1)).tier == "coast"
+        queued.close()
+        assert len(set(our_threads()) - before) == 1
+        endless.close()
+        assert set(our_threads()) <= before

@@ -87,6 +87,9 @@ class Lane(Protocol):
     def keep(self, frame: Frame) -> Frame:
         """Return a copy of a frame, where it lies. It holds until the next call but one, and waits for no network."""
 
+    def abort(self) -> None:
+        """From any thread, make a network that is running fail soon, where that can be done, and all after it."""
+
 
 class DetectorLane(Lane, Protocol):
     """Letterbox, engine, decoding, pooling and scores."""

@@ -19,7 +19,8 @@ GAP_INTERVALS = 3.0
 EPOCH_S = 1e8
 """Only a calendar's clock reads more than this, and it never starts again from 0."""
 JITTER_INTERVALS = 2.5
-"""Time that goes back by less than this many usual intervals only jitters. By more, the stream has started again."""
+"""Time that goes back by less than this many usual intervals only jitters, as does less than a gap that stops
+short of the stream's beginning. Else the stream has started again."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,7 +55,7 @@ class Clock:
 
     def reset(self) -> None:
         """Start again."""
-        self._last_s = math.nan
+        self._first_s = self._last_s = math.nan
         self._usual_s = math.nan
         self._intervals_s: deque[float] = deque(maxlen=STEP_FRAMES)
 
@@ -62,10 +63,11 @@ class Clock:
         """Time the next frame."""
         time_s = self._time_of(timestamp)
         interval_s, usual_s = time_s - self._last_s, self._usual_s
-        if -JITTER_INTERVALS * self._mean_s() < interval_s <= 0:
+        if interval_s <= 0 and self._jitters(time_s):
             return Tick(self._last_s, 0.0, self._mean_s(), behind_s=-interval_s)
         self._last_s = time_s
         if not interval_s > 0:
+            self._first_s = time_s
             return Tick(time_s, interval_s, self._mean_s(), restarted=interval_s < 0)
         self._usual_s = interval_s if math.isnan(usual_s) else usual_s + 0.2 * min(interval_s - usual_s, usual_s)
         after_gap = interval_s > MIN_GAP_S and not interval_s < GAP_INTERVALS * usual_s
@@ -75,6 +77,10 @@ class Clock:
             # When a frame was handed over says little of when it was taken: a file is read as fast as it is answered.
             return Tick(time_s, interval_s, USUAL_INTERVAL_S, after_gap, pace=USUAL_INTERVAL_S / self._mean_s())
         return Tick(time_s, interval_s, interval_s, after_gap, usual_s=self._mean_s())
+
+    def _jitters(self, time_s: float) -> bool:
+        back_s = self._last_s - time_s
+        return back_s < JITTER_INTERVALS * self._mean_s() or (back_s < MIN_GAP_S and time_s > self._first_s)
 
     def _mean_s(self) -> float:
         mean_s = sum(self._intervals_s) / max(len(self._intervals_s), 1)

@@ -152,7 +152,7 @@ class HealthMonitor:
         self._strange_light = self._strange_objects = False
         self._novelty, self._novelty_s = math.nan, -math.inf
 
-    def see(self, glance: Glance, before: Glance | None, time_s: float) -> bool:
+    def see(self, glance: Glance, time_s: float) -> bool:
         """Take in a frame, and tell whether `health` changed."""
         step = math.ceil(max(glance.grey.shape) / LONG_SIDE)
         grey = glance.grey[::step, ::step].copy()

@@ -21,7 +21,7 @@ class Leg:
         """Return this leg and the next as one."""
         camera, pair = self.camera.then(later.camera), None
         if self.pair and later.pair:
-            (width, height), size_wh = self.pair.size_wh, self.pair.size_wh
+            width, height = size_wh = self.pair.size_wh
             middle = complex(width, height) / 2
             pan = camera.turn * middle + camera.shift - middle
             pair = GreyPair(

@@ -13,10 +13,9 @@ import numpy as np
 from gearshift.runtime.backends.base import Crop
 from gearshift.runtime.images.frames import Frame
 from gearshift.runtime.loop.executors import Executor, InlineExecutor, Measurement, Request
+from gearshift.runtime.loop.scheduling import ROUNDING_S
 from gearshift.runtime.support.errors import UsageError
 from gearshift.runtime.support.threads import Turns, Worker
-
-ROUNDING_S = 1e-9
 
 
 class LateExecutor(Executor, Protocol):
@@ -36,7 +35,7 @@ class BackgroundExecutor:
     """Runs the networks on a thread of its own, taking `turns` with the others that share the engines."""
 
     def __init__(self, inline: InlineExecutor, turns: Turns) -> None:
-        self.inline, self.worker = inline, Worker(turns)
+        self.inline, self.worker = inline, Worker(turns, inline.lane.abort)
         self._sent: Future | None = None
         self._refresh: Callable[[], None] | None = None
         weakref.finalize(self, self.worker.stop)  # when nobody closes it, and at exit

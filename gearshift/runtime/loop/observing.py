@@ -34,6 +34,7 @@ class Observation:
     """Returns the frame grey at the size for flow, which a stream on one network has yet to make."""
     grey: np.ndarray | None = None
     """The frame small and grey, as the health checks saw it."""
+    brightness: float = 0.0
     health: Health = "ok"
     pair: GreyPair | None = None
     """This frame and the one before, unless there is none or the stream broke between them."""
@@ -75,6 +76,8 @@ class Observer:
         self._clock.reset()
         self.monitor.reset()
         self._glance: Glance | None = None
+        self._scene: Glance | None = None
+        """The last frame that showed anything. A blind one is of no scene, so it is no cut from this one."""
         self._size_wh = size_wh
 
     def observe(self, frame: Frame, timestamp: Any) -> Observation:
@@ -85,7 +88,7 @@ class Observer:
         before, previous_wh = self._glance, self._size_wh or frame.size_wh
         self._glance, self._size_wh = glance, frame.size_wh
         interruption: Reason | None = None
-        sequel = glance.after(before) if before else SEAMLESS
+        health_changed, sequel = self.monitor.see(glance, tick.time_s), self._sequel(glance, before)
         if tick.restarted:
             before, interruption = None, "start"
         elif previous_wh != frame.size_wh:
@@ -94,12 +97,12 @@ class Observer:
             interruption = "gap"
         elif sequel.other_scene or sequel.other_light:
             interruption = "cut"
-        health_changed = self.monitor.see(glance, before, tick.time_s)
         return Observation(
             frame,
             tick,
             flow_grey=lambda: grey if self._for_flow else self._grey(frame, GREY_LONG_SIDE),
             grey=grey,
+            brightness=glance.brightness,
             health=self.monitor.health,
             pair=GreyPair(before.grey, grey, frame.size_wh, sequel.pan) if before and not interruption else None,
             interruption=interruption,
@@ -107,6 +110,15 @@ class Observer:
             health_changed=health_changed,
             previous_wh=previous_wh,
         )
+
+    def _sequel(self, glance: Glance, before: Glance | None) -> Sequel:
+        scene, blind = self._scene, self.monitor.health == "blind"
+        self._scene = scene if blind else glance
+        sequel = glance.after(before) if before else SEAMLESS
+        if before is scene and not blind:
+            return sequel
+        other_scene = not blind and scene is not None and glance.after(scene).other_scene
+        return Sequel(other_scene, other_light=sequel.other_light or sequel.other_scene)
 
     def _grey(self, frame: Frame, long_side: int) -> np.ndarray:
         return self._shrink(frame, fit_within(frame.size_wh, long_side))

@@ -68,6 +68,7 @@ class RealtimeLoop(FrameLoop[Result]):
             return
         another_scene = observation.interruption == "start" or observation.sequel.other_scene
         if another_scene or observation.interruption == "size":
+            self.executor.collect(observation.time_s)  # for a failure, which is still to be raised
             self.drop()
         self._of_this_scene &= not another_scene
         self.tracks.interrupt(observation)

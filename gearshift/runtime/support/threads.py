@@ -42,24 +42,32 @@ class Turns:
         self._moved = threading.Condition()
 
     @contextmanager
-    def take(self) -> Iterator[None]:
-        """Wait for a turn, and hold it."""
+    def take(self, gives_up: Callable[[], bool]) -> Iterator[None]:
+        """Wait for a turn, and hold it. One who gives up, and says so by `stir`, gets through without."""
         with self._moved:
             self._line.append(ticket := object())
-            self._moved.wait_for(lambda: self._line[0] is ticket)
+            self._moved.wait_for(lambda: self._line[0] is ticket or gives_up())
         try:
             yield
         finally:
             with self._moved:
-                self._line.popleft()
-                self._moved.notify_all()
+                self._line.remove(ticket)
+            self.stir()
+
+    def stir(self) -> None:
+        """Have those in line look again whether to wait."""
+        with self._moved:
+            self._moved.notify_all()
 
 
 class Worker:
-    """Runs jobs on a thread of its own, each in its turn. Only the newest job waits, in place of any before it."""
+    """Runs jobs on a thread of its own, each in its turn. Only the newest job waits, in place of any before it.
 
-    def __init__(self, turns: Turns) -> None:
-        self._turns, self._stopped = turns, False
+    `abort` cuts a job short as the worker stops. One that ran on as the program ended would crash it.
+    """
+
+    def __init__(self, turns: Turns, abort: Callable[[], None]) -> None:
+        self._turns, self._abort, self._stopped = turns, abort, False
         self.after_fork()
         renew_after_fork(self)
 
@@ -100,6 +108,8 @@ class Worker:
             thread, stopped_before, self._stopped, self._waiting = self._thread, self._stopped, True, None
             self._changed.notify_all()
         if thread and thread is not threading.current_thread() and not stopped_before:
+            self._abort()
+            self._turns.stir()
             thread.join(STOPPING_S)
         with self._changed:
             if self._thread:
@@ -113,7 +123,7 @@ class Worker:
 
     def _work(self) -> None:
         while self._has_work():
-            with self._turns.take():
+            with self._turns.take(lambda: self._stopped):
                 self._run_newest()
         with self._changed:
             self._thread, last_words = None, self._last_words
@@ -128,7 +138,7 @@ class Worker:
     def _run_newest(self) -> None:
         with self._changed:
             waiting, self._waiting = self._waiting, None
-        if waiting:
+        if waiting and not self._stopped:
             try:
                 waiting[0].set_result(waiting[1]())
             except BaseException as error:

@@ -4,12 +4,13 @@ Every pairing of a box with a track, seen a moment ago or lost for seconds, is j
 it is that object rather than a new one. Place, size, looks and class each add theirs.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from gearshift.runtime.images.boxes import areas, first_come, intersections, iou, iou_matrix, iou_of_two
+from gearshift.runtime.images.boxes import areas, intersections, iou, iou_matrix, iou_of_two
 from gearshift.runtime.tracks.known import KnownObject, Look, SeenBox
 from gearshift.runtime.tracks.track import BOX_NOISE, Box, area_of
 
@@ -24,10 +25,15 @@ UPRIGHT = 0.5
 HEIGHT_NOISE, WIDTH_NOISE, GROWTH = 0.1, 0.25, 0.1
 EVEN_LOOKS, LOOKS_WEIGHT, MOST_LOOKS_ODDS = 0.12, 3.5, 4.0
 """Looks that differ by `EVEN_LOOKS`, as 1 less their cosine, say nothing either way."""
+OTHER_LOOKS = 0.45
+"""What is lost, and comes back looking this different in the same light, is something else."""
+OTHER_LIGHT = 15.0
+"""The change of a frame's mean grey beyond which looks can still speak for a pair, but hardly against it."""
 OTHER_CLASS_ODDS, OTHER_CLASS_IOU = -4.0, 0.5
 WEAK_ODDS, WEAK_IOU, WEAK_WITHIN_S = -2.0, 0.4, 1.0
 """A box under `conf` continues only a track that it overlaps, and that was lately seen."""
-TWIN_IOU, REPEAT_IOU, REPEAT_LOOKS = 0.8, 0.5, 0.2
+TWIN_IOU = 0.8
+REPEAT_IOU, REPEAT_LOOKS, REPEAT_CONFIDENCE_SHARE = 0.5, 0.2, 0.85
 PART_SHARE, NESTED_SHARE = 0.6, 0.85
 
 # Takes a row of corners to the box's middle, where flow's points lie and its looks are read.
@@ -45,20 +51,23 @@ class Pairing:
     looks_odds: float
 
 
-def pairings(seen: Sequence[SeenBox], known: Sequence[KnownObject], look: Look, *, by_looks: bool) -> list[Pairing]:
+def pairings(seen: Sequence[SeenBox], known: Sequence[KnownObject], look: Look) -> list[Pairing]:
     """Return the pairs that are likelier one object than two, the likeliest first."""
     if not (seen and known):
         return []
     boxes = np.array([(*box.xyxy, box.confidence) for box in seen])
-    tracks = np.array([(*each.xyxy, each.spread[0], look.clock_s - each.seen_clock_s, each.missed) for each in known])
+    tracks = np.array(
+        [
+            (*each.xyxy, each.spread[0], look.clock_s - each.seen_clock_s, each.missed, _least_looks_odds(each, look))
+            for each in known
+        ]
+    )
     rows, columns, odds = _odds_of_place(boxes[:, :4], tracks[:, :4], tracks[:, 4])
     xyxy, confidence = boxes[rows, :4], boxes[rows, 4]
     held, unseen_s, missed = tracks[columns, :4], tracks[columns, 5], tracks[columns, 6]
-    overlaps, alike = iou(xyxy, held), np.zeros(len(rows))
-    if by_looks:
-        alike = looks_odds(
-            _unlikeness(np.array([box.looks for box in seen])[rows], np.array([each.looks for each in known])[columns])
-        )
+    looks, remembered = np.array([box.looks for box in seen]), np.array([each.looks for each in known])
+    overlaps, unlike, least = iou(xyxy, held), _unlikeness(looks[rows], remembered[columns]), tracks[columns, 7]
+    alike = np.where(unlike > OTHER_LOOKS, least, np.maximum(looks_odds(unlike), least))
     odds += PRIOR_ODDS + alike + _odds_of_size(xyxy, held, unseen_s) - ODDS_LOST_PER_S * unseen_s - missed
     weak = confidence <= look.options.conf
     odds[weak] += WEAK_ODDS
@@ -76,9 +85,19 @@ def pairings(seen: Sequence[SeenBox], known: Sequence[KnownObject], look: Look, 
 
 def one_to_one(pairs: Sequence[Pairing]) -> list[Pairing]:
     """Keep the pairs whose box and track are in no earlier one. An optimal assignment measured no better."""
-    return [
-        pairs[int(place)] for place, _, _ in first_come((at, pair.row, id(pair.known)) for at, pair in enumerate(pairs))
-    ]
+    kept, rows, tracks = [], set(), set()
+    for pair in pairs:
+        if pair.row not in rows and pair.known not in tracks:
+            kept.append(pair)
+            rows.add(pair.row)
+            tracks.add(pair.known)
+    return kept
+
+
+def _least_looks_odds(known: KnownObject, look: Look) -> float:
+    if abs(look.brightness - known.brightness) > OTHER_LIGHT:
+        return -1.0
+    return -math.inf if known.missed and not known.believed else -MOST_LOOKS_ODDS
 
 
 def _unlikeness(looks: np.ndarray, means: np.ndarray) -> np.ndarray:
@@ -134,11 +153,12 @@ def twins_of(xyxy: np.ndarray, class_id: np.ndarray) -> dict[int, int]:
 def is_its_own(box: SeenBox, surer: Sequence[SeenBox], wholes: Sequence[KnownObject]) -> bool:
     """Tell whether a box that no track claims is another object.
 
-    It is not if it nests with a `surer` box of like size and looks, which suppression lets through, or if it is a part
-    of one of `wholes`, which a stronger tier saw as one.
+    It is not if it nests with a clearly `surer` box of like size and looks, which suppression lets through, or if it
+    is a part of one of `wholes`, which a stronger tier saw as one.
     """
     for other in surer:
-        if other.class_id == box.class_id and iou_of_two(other.xyxy, box.xyxy) > REPEAT_IOU:
+        weaker = box.confidence < REPEAT_CONFIDENCE_SHARE * other.confidence
+        if weaker and other.class_id == box.class_id and iou_of_two(other.xyxy, box.xyxy) > REPEAT_IOU:
             nested = max(_share_inside(box.xyxy, other.xyxy), _share_inside(other.xyxy, box.xyxy)) > NESTED_SHARE
             if nested and 1 - other.looks @ box.looks < REPEAT_LOOKS:
                 return False

@@ -67,22 +67,24 @@ class Follower:
 
     def apply(self, measurement: Measurement) -> Reading:
         """Correct every object, and decide which of them is the target."""
-        other_light, reading = self._objects.other_light, self._objects.apply(measurement)
-        self.quarry.judge(self._objects.objects, self._objects.looked_s, other_light)
+        objects, reading = self._objects, self._objects.apply(measurement)
+        self.quarry.judge(objects.objects, objects.looked_s, objects.other_light)
+        if self.quarry.state == "tracking":
+            self._last_xyxy = self.quarry.known.last.xyxy
         return reading
 
     def result(self, tick: Tick) -> Callable[..., Tracking]:
         """Return the target."""
         quarry, known = self.quarry, self.quarry.known
-        # Between looks it may leave the frame, or a cut may take it out of sight.
-        state = quarry.state if known in self._objects.shown() else "lost"
-        lost, was_lost = state == "lost", self._was_lost
-        self._last_xyxy, self._was_lost = known.last.xyxy if state == "tracking" else self._last_xyxy, lost
+        if known not in self._objects.shown():  # between looks it may leave the frame, or a cut may end its track
+            quarry.state = "lost"
+        lost, was_lost = quarry.state == "lost", self._was_lost
+        self._was_lost = lost
         return partial(
             Tracking,
             xyxy=np.array(self._last_xyxy if lost else known.xyxy, np.float64),
             velocity=np.array((0.0, 0.0) if lost else self._objects.velocity_of(known, tick)),
-            state=state,
+            state=quarry.state,
             confidence=0.0 if lost else known.confidence,
             presence=0.0 if lost else 1 / (1 + math.exp(-float(looks_odds(np.array(quarry.unlikeness))))),
             reacquired=was_lost and not lost,

@@ -53,6 +53,7 @@ class Look:
     """The tier's place, from the weakest."""
     options: DetectOptions
     size_wh: tuple[int, int]
+    brightness: float
 
 
 @dataclass(slots=True, eq=False, kw_only=True)
@@ -74,6 +75,8 @@ class KnownObject(Track):
     share_in_frame: float = 1.0
     """How much of it has not left the frame since it was seen."""
     looks_count: int = 0
+    brightness: float = 0.0
+    """Of the frame in which it was last seen."""
     votes: dict[int, float] = field(default_factory=dict)
     rating: Rating = UNRATED
     rank: int = 0
@@ -99,6 +102,10 @@ class KnownObject(Track):
     def in_view(self) -> bool:
         """Whether it is reported, or soon to be."""
         return (self.believed or self.believed_from_s < math.inf) and self.share_in_frame > MIN_SHARE_IN_FRAME
+
+    def hide(self) -> None:
+        """Stop reporting it, until a network speaks for it again."""
+        self.believed, self.believed_from_s = False, math.inf
 
     def keep_in_frame(self, size_wh: tuple[int, int]) -> None:
         """Cut it to the frame, as a network would, until so little is left that it has gone."""
@@ -134,9 +141,11 @@ class KnownObject(Track):
         """Hear that a network did not see it, while this share of it was behind something that it did see."""
         if self.seen_by_stronger(look) and self.sure_rank > look.rank:
             return
+        # A network that was sure of it wholly inside another's box sees it in front.
+        hidden = cover >= COVERED and not (self.last.cover == 1 and self.last.confidence > look.options.sure_conf)
         self.missed, self.believed_from_s = True, math.inf
-        self.open_misses += cover < COVERED
-        self.confidence *= math.exp(-look.elapsed_s / (MISSED_IN_THE_OPEN_S if cover < COVERED else MISSED_IN_COVER_S))
+        self.open_misses += not hidden
+        self.confidence *= math.exp(-look.elapsed_s / (MISSED_IN_COVER_S if hidden else MISSED_IN_THE_OPEN_S))
         self.believed &= self.confidence > look.options.conf and self.open_misses < OPEN_MISSES
 
     def _note(self, box: SeenBox, look: Look) -> None:
@@ -150,6 +159,7 @@ class KnownObject(Track):
                 self.looks = self.looks + share * (box.looks - self.looks)
         if not self.seen_by_stronger(look):
             self.rank, self.rank_clock_s = look.rank, look.clock_s
+        self.brightness = look.brightness
         self.last, self.seen_s, self.seen_clock_s = box, look.time_s, look.clock_s
         self.missed, self.open_misses, self.share_in_frame = False, 0, 1.0
 

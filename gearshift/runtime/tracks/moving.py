@@ -1,4 +1,4 @@
-"""Moving a detector's objects from frame to frame, and back and forth in time for an answer that comes late."""
+"""Moving a detector's objects from one frame to a later one."""
 
 from collections.abc import Sequence
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import chain, count, islice, repeat
-from math import inf, nan
+from math import nan
 
 import numpy as np
 
@@ -19,7 +19,15 @@ from gearshift.runtime.policies.base import Reading
 from gearshift.runtime.results import Detections
 from gearshift.runtime.scores.rating import Rating
 from gearshift.runtime.support.stopwatch import Stopwatch
-from gearshift.runtime.tracks.association import Pairing, cover_of, is_its_own, one_to_one, pairings, twins_of
+from gearshift.runtime.tracks.association import (
+    OTHER_LIGHT,
+    Pairing,
+    cover_of,
+    is_its_own,
+    one_to_one,
+    pairings,
+    twins_of,
+)
 from gearshift.runtime.tracks.known import KnownObject, Look, SeenBox
 from gearshift.runtime.tracks.moving import LONGEST_STEP_S, boxes_of, follow_objects, move_objects
 from gearshift.runtime.tracks.track import layout_of, point_of, rescaled
@@ -30,7 +38,8 @@ REMEMBERED_S, GLIMPSE_REMEMBERED_S = 8.0, 0.5
 """How long an unseen object is remembered: one that has an identity, and one that was never reported."""
 MOST_LOST = 300
 MOST_LEGS = 3
-CAMERA_MEMORY_S = 0.1
+KNOWN_AGAIN_ODDS = 0.5
+CAMERA_MEMORY_S = 0.05
 
 
 class KnownObjects:
@@ -57,9 +66,11 @@ class KnownObjects:
 
     def _forget(self) -> None:
         self.objects: list[KnownObject] = []
-        self._first_look, self._relit_s = True, -inf
-        self._before_cut: list[KnownObject] | None = None
-        """Those that were shown before what may have been a cut, until a network tells."""
+        self._first_look, self._brightness = True, nan
+        self.other_light = False
+        """Whether the last look found the light changed since the one before."""
+        self._shown_before_cut: int | None = None
+        """How many were shown before what may have been a cut, until a network tells."""
         self._turning, self._panning = 0j, 0j
         """The camera's motion in a second, as `CameraMotion.turn` less 1 and its `shift`."""
         self._journey: Journey | None = None
@@ -69,22 +80,15 @@ class KnownObjects:
         """Hear of a break in the stream. Only a stream that starts again ends identities unseen."""
         if observation.interruption == "start":
             self._forget()
-        elif observation.interruption == "size":
+        if observation.interruption == "size":
             for each in self.objects:
                 each.xyxy, each.velocity = rescaled(each.xyxy, observation.previous_wh, observation.frame.size_wh), 0j
                 each.trail, each.spread = (), (each.spread[0] + 1, 0.0, each.spread[2] + 1)
             self._turning = self._panning = 0j
-        elif observation.sequel.other_scene:
-            self._before_cut = self._before_cut or [each for each in self.objects if each.shown]
+        if observation.sequel.other_scene:
+            self._shown_before_cut = self._shown_before_cut or sum(each.shown for each in self.objects)
             for each in self.objects:
-                each.believed, each.believed_from_s = False, inf
-        if observation.sequel.other_light:
-            self._relit_s = self.clock_s
-
-    @property
-    def other_light(self) -> bool:
-        """Whether the light changed at a stroke between the last look and the one that has been asked for."""
-        return self.looked_s <= self._relit_s < self._asked_s
+                each.hide()
 
     @property
     def wants_camera(self) -> bool:
@@ -130,7 +134,15 @@ class KnownObjects:
         for each, *state in self._as_asked:
             each.xyxy, each.velocity, each.spread, each.share_in_frame = state
         rank, elapsed_s = self.ranks[measurement.request.tier], self._asked_s - self.looked_s
-        look = Look(measurement.time_s, self._asked_s, elapsed_s, rank, self._options, size_wh)
+        look = Look(
+            measurement.time_s,
+            self._asked_s,
+            elapsed_s,
+            rank,
+            self._options,
+            size_wh,
+            measurement.request.observation.brightness,
+        )
         reading = self._correct(self._seen_in(measurement, ratings), look, ratings)
         for leg in self._journey.legs(MOST_LEGS):
             motion = follow_objects(self.objects, leg.pair, leg.step_s) if leg.pair else NO_FLOW
@@ -201,11 +213,13 @@ class KnownObjects:
 
     def _correct(self, seen: list[SeenBox], look: Look, ratings: list[Rating]) -> Reading:
         strong = [box for box in seen if box.confidence > look.options.conf]
-        pairs = pairings(seen, self.objects, look, by_looks=not self.other_light or self._before_cut is not None)
+        pairs = pairings(seen, self.objects, look)
         # Sure boxes choose first, since a doubtful one is often a part of something, or two things at once.
         met = one_to_one(sorted(pairs, key=lambda pair: seen[pair.row].confidence <= look.options.sure_conf))
-        if self._before_cut is not None and strong and not self._is_same_scene(met):
+        after_cut = self._shown_before_cut is not None and bool(strong)
+        if after_cut and not _is_same_scene(met, min(self._shown_before_cut or 1, len(strong))):
             self.objects, self._first_look, met = [], True, []
+        self.other_light = abs(look.brightness - self._brightness) > OTHER_LIGHT or _changed_together(met)
         agreeing = sum(pair.known.shown and pair.row < len(strong) and pair.overlap >= AGREEING_IOU for pair in met)
         reading = _reading(strong, ratings, look.size_wh, agreeing, sum(each.shown for each in self.objects))
 
@@ -219,17 +233,11 @@ class KnownObjects:
             if row not in owners and (self._raw or self._first_look or is_its_own(box, strong[:row], wholes)):
                 owners[row] = KnownObject.born(box, look)
                 self.objects.append(owners[row])
-        if self._raw or self._first_look or (self._before_cut is not None and strong):
+        if self._raw or self._first_look or after_cut:
             self._report_as_seen([owners[row] for row in range(len(strong)) if row in owners])
-        self._before_cut = None if strong else self._before_cut
-        self._first_look = False
+        self._shown_before_cut = None if after_cut else self._shown_before_cut
+        self._first_look, self._brightness = False, look.brightness
         return reading
-
-    def _is_same_scene(self, met: list[Pairing]) -> bool:
-        """Tell whether most of what was shown before a seeming cut is still there, and looks the same."""
-        before = set(self._before_cut or ())
-        kept = sum(pair.known in before and pair.looks_odds > 0 and pair.overlap > 0 for pair in met)
-        return 2 * kept > len(before)
 
     def _miss_all_but(self, owners: dict[int, KnownObject], strong: list[SeenBox], look: Look) -> None:
         """Doubt the objects that got no box, and forget those that have been gone too long."""
@@ -251,11 +259,22 @@ class KnownObjects:
     def _report_as_seen(self, owners: list[KnownObject]) -> None:
         """Report exactly a network's boxes, in its order."""
         for each in self.objects:
-            each.believed, each.believed_from_s = False, inf
+            each.hide()
         for each in owners:
             each.xyxy, each.confidence, each.class_id = each.last.xyxy, each.last.confidence, each.last.class_id
             each.believed = True
         self.objects = owners + [each for each in self.objects if not each.believed]
+
+
+def _is_same_scene(met: list[Pairing], expected: int) -> bool:
+    """Tell whether most of the objects that could have been met again after a seeming cut were, by their looks."""
+    return 2 * sum(pair.looks_odds > KNOWN_AGAIN_ODDS for pair in met) > expected
+
+
+def _changed_together(met: list[Pairing]) -> bool:
+    """Tell whether the looks of most objects that stayed in place changed at once, as with the white balance."""
+    changed = [pair.looks_odds < 1 for pair in met if pair.overlap > AGREEING_IOU and pair.known.shown]
+    return sum(changed) > max(1, 2 * len(changed) / 3)
 
 
 def _by_pan(observation: Observation) -> Motion:

@@ -59,6 +59,9 @@ class GpuLane:
         """Return a copy of a frame, where it lies."""
         return self._side.keep(frame) if frame.on_device else self._copies.keep(frame)
 
+    def abort(self) -> None:
+        """Do nothing: an engine cannot be stopped, and is soon done."""
+
     def release(self) -> None:
         """Let go of the device."""
         self._residents = self._side_lane = None

@@ -46,7 +46,9 @@ class HostDetectorLane(HostLane):
         placement = letterbox.fill(frame)
         self._stopwatch.lap("prepare")
         tap_names = [f"tap{index}" for index in range(tier.taps)] if scores or features else []
-        output, *taps = self._graph(tier.stages[0]).run(["output0", *tap_names], {"images": letterbox.tensor})
+        output, *taps = self._graph(tier.stages[0]).run(
+            ["output0", *tap_names], {"images": letterbox.tensor}, self._run_options
+        )
         self._stopwatch.lap("engine")
         self._check(tier, output)
         in_input, confidence, class_id = decode(output[0], self._weak if for_tracks else self._options, tier.nms)

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from gearshift.runtime.backends.host.onnx_graphs import OnnxGraph
+from gearshift.runtime.backends.host.onnx_graphs import OnnxGraph, run_options
 from gearshift.runtime.images.frames import Frame, FrameCopies, small_grey
 from gearshift.runtime.support.errors import UsageError
 from gearshift.runtime.support.stopwatch import Stopwatch
@@ -16,7 +16,7 @@ class HostLane:
     def __init__(self, graphs: Mapping[str, OnnxGraph], stopwatch: Stopwatch) -> None:
         self._graphs = graphs
         self._stopwatch = stopwatch
-        self._copies = FrameCopies()
+        self._copies, self._run_options = FrameCopies(), run_options()
 
     def grey(self, frame: Frame, size_wh: tuple[int, int]) -> np.ndarray:
         """Return the frame small and grey."""
@@ -26,6 +26,10 @@ class HostLane:
     def keep(self, frame: Frame) -> Frame:
         """Return a copy of a frame."""
         return self._copies.keep(frame)
+
+    def abort(self) -> None:
+        """Stop a graph at its next operator."""
+        self._run_options.terminate = True
 
     def _graph(self, name: str) -> OnnxGraph:
         if name not in self._graphs:

@@ -22,6 +22,15 @@ def default_threads() -> int:
     return min(cores, MAX_DEFAULT_THREADS)
 
 
+def run_options() -> Any:
+    """Return options for `OnnxGraph.run`, by whose `terminate` another thread can stop it."""
+    import onnxruntime as ort
+
+    options = ort.RunOptions()
+    options.log_severity_level = 4
+    return options
+
+
 class OnnxGraph:
     """One graph on the CPU, or on the GPU `cuda_index`. In a forked child it is loaded again when it is first used."""
 
@@ -71,12 +80,14 @@ class OnnxGraph:
             )
         return session
 
-    def run(self, outputs: Sequence[str] | None, inputs: Mapping[str, np.ndarray]) -> list[np.ndarray]:
+    def run(
+        self, outputs: Sequence[str] | None, inputs: Mapping[str, np.ndarray], options: Any = None
+    ) -> list[np.ndarray]:
         """Return the named outputs, or all."""
         session = self.session
         try:
             with self._keeping_context():
-                return session.run(outputs, inputs)
+                return session.run(outputs, inputs, options)
         except Exception as error:
             raise DeviceError(f"Running {self.name} failed: {error}. Check the device and the bundle.") from error
 

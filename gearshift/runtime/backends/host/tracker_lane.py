@@ -40,7 +40,9 @@ class HostTrackerLane(HostLane):
         """Look for the target in a crop."""
         (backbone, depth), size, settings = tier.stages, tier.input_hw[0], self._settings
         tokens = self._encode(backbone, frame, crop)
-        answer, heatmaps = self._graph(depth).run(["answer", "logits"], {**self._templates, "search": tokens})
+        answer, heatmaps = self._graph(depth).run(
+            ["answer", "logits"], {**self._templates, "search": tokens}, self._run_options
+        )
         self._stopwatch.lap("engine")
         with_view = gives_view(settings, self._templates["template"].size, tokens.size, size)
         view = read_view(tokens, heatmaps, crop, size) if with_view else None
@@ -52,6 +54,6 @@ class HostTrackerLane(HostLane):
         require_on_host(frame)
         inputs = self._croppers[graph].inputs(frame, crop)
         self._stopwatch.lap("prepare")
-        (tokens,) = self._graph(graph).run(["tokens"], inputs)
+        (tokens,) = self._graph(graph).run(["tokens"], inputs, self._run_options)
         self._stopwatch.lap("engine")
         return tokens
