@@ -8,6 +8,7 @@ import pytest
 
 from gearshift import Policy
 from gearshift.runtime.images.looks import looks_of
+from gearshift.runtime.policies.fixed import EveryPolicy
 from tests.doubles.stage import BLUE, GREEN, RED, Actor, Stage, identity_at
 
 PAIR = Actor(100), Actor(300, BLUE)
@@ -253,3 +254,16 @@ def test_a_clock_that_steps_a_little_back_costs_no_identity(fps, back_s):
     stage = Stage(fps=fps)
     [stage.show(*PAIR) for _ in range(20)]
     assert identities(stage.show(*PAIR, step_s=-back_s)) == [1, 2]
+
+
+def test_a_camera_that_is_thrown_about_makes_no_cuts_once_that_is_usual():
+    stage, results = Stage(EveryPolicy("strong", 1, guarded=True)), []
+    for index in range(8):
+        results.append(stage.show(Actor(200), pan_px=200 * index))
+    assert "cut" not in [found.reason for found in results[3:]]
+
+
+def test_a_first_frames_second_class_for_one_thing_goes_at_the_next_look_and_takes_no_turns_with_it():
+    stage = Stage()
+    assert len(stage.show(Actor(100), Actor(100, class_id=1, confidence=0.5))) == 2
+    assert {tuple(stage.show(Actor(100, class_id=index % 2)).track_id) for index in range(1, 9)} == {(1,)}

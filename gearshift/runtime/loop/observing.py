@@ -19,6 +19,7 @@ from gearshift.runtime.support.stopwatch import Stopwatch
 GLANCE_LONG_SIDE = 160
 """The grey frame of a stream on one network serves only the health checks."""
 
+DIFFERENCE_SHARE = 0.6
 SEAMLESS = Sequel()
 Shrink = Callable[[Frame, tuple[int, int]], np.ndarray]
 """Makes a frame grey at a width and height, on the host."""
@@ -78,7 +79,7 @@ class Observer:
         self._glance: Glance | None = None
         self._scene: Glance | None = None
         """The last frame that showed anything. A blind one is of no scene, so it is no cut from this one."""
-        self._size_wh = size_wh
+        self._size_wh, self._usual_difference = size_wh, 0.0
 
     def observe(self, frame: Frame, timestamp: Any) -> Observation:
         """Take in the next frame. One that is refused changes nothing."""
@@ -114,8 +115,12 @@ class Observer:
     def _sequel(self, glance: Glance, before: Glance | None) -> Sequel:
         scene, blind = self._scene, self.monitor.health == "blind"
         self._scene = scene if blind else glance
-        sequel = glance.after(before) if before else SEAMLESS
+        if before is None:
+            return SEAMLESS
+        sequel = glance.after(before, self._usual_difference)
         if before is scene and not blind:
+            if not sequel.other_light or sequel.other_scene:
+                self._usual_difference += DIFFERENCE_SHARE * (glance.difference_from(before) - self._usual_difference)
             return sequel
         other_scene = not blind and scene is not None and glance.after(scene).other_scene
         return Sequel(other_scene, other_light=sequel.other_light or sequel.other_scene)

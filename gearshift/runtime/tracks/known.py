@@ -37,6 +37,8 @@ class SeenBox:
     rating: Rating
     other_votes: list[tuple[int, float]] = field(default_factory=list)
     """The class and confidence of each weaker box that the network drew around the same thing."""
+    is_twin: bool = False
+    """Whether it is such a weaker box. A first frame reports those too, until the next look."""
 
 
 @dataclass(frozen=True, slots=True)

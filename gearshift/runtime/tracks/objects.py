@@ -206,13 +206,16 @@ class KnownObjects:
         rated = chain(ratings if self._uncertainty.reported else (), repeat(UNRATED))
         rows = zip(xyxy.tolist(), confidence.tolist(), class_id.tolist(), found.looks, covers, rated, strict=False)
         seen = [SeenBox(*row) for row in rows]
-        twins = {} if self._raw or self._first_look else twins_of(xyxy, class_id)
+        twins = {} if self._raw else twins_of(xyxy, class_id)
         for twin, row in twins.items():
             seen[row].other_votes.append((seen[twin].class_id, seen[twin].confidence))
+        if self._first_look:
+            return [replace(box, is_twin=row in twins) for row, box in enumerate(seen)]
         return [box for row, box in enumerate(seen) if row not in twins]
 
     def _correct(self, seen: list[SeenBox], look: Look, ratings: list[Rating]) -> Reading:
         strong = [box for box in seen if box.confidence > look.options.conf]
+        self.objects = [each for each in self.objects if not each.last.is_twin]
         pairs = pairings(seen, self.objects, look)
         # Sure boxes choose first, since a doubtful one is often a part of something, or two things at once.
         met = one_to_one(sorted(pairs, key=lambda pair: seen[pair.row].confidence <= look.options.sure_conf))
