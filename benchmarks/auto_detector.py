@@ -65,9 +65,8 @@ class Lab:
         calibration = replace(self.calibration, fps_range=(min(rates), max(rates)))
         recipes = recipes_to_try(calibration, search_range(calibration))
         outcomes = outcomes_of(recipes, partial(self._outcomes, parts))
-        return replace(
-            calibration, candidates=tuple(judge_of(self.unlabelled, calibration, outcomes).candidates.values())
-        )
+        judge = judge_of(self.unlabelled, calibration, outcomes, [block for blocks in parts for block in blocks])
+        return replace(calibration, candidates=tuple(judge.candidates.values()))
 
     def scored(self, policies, blocks, raw=False):
         """Return each policy's figures against the labels."""

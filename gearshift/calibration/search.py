@@ -18,6 +18,7 @@ from gearshift.runtime.support.progress import Progress
 PERIODS, MAX_PERIOD = 6, 60
 MIN_STILL_S = 3.0
 """A weaker tier may keep watch only if the footage is still for this long, to show what it does then."""
+STEADY_CAMERA = 0.03  # picture widths a second
 MAX_REAL_RUNS = 4
 """After this many, a candidate that has passed is kept even if an untried one might be cheaper."""
 FIRST_STEP_UP = 0.1
@@ -61,9 +62,17 @@ def outcomes_of(recipes: Sequence[Recipe], run: Replay) -> dict[Recipe, Outcome]
     return {recipe: outcomes[recipe] for recipe in tried}
 
 
-def judge_of(trial: Trial, calibration: Calibration, outcomes: Mapping[Recipe, Outcome]) -> Judge:
-    """Judge some outcomes, among which is the strongest tier's."""
-    return Judge(outcomes[strongest_of(calibration)], outcomes, trial.groups, calibration.tolerance, trial.identities)
+def judge_of(
+    trial: Trial, calibration: Calibration, outcomes: Mapping[Recipe, Outcome], blocks: Sequence[Block]
+) -> Judge:
+    """Judge some outcomes on these blocks, among which is the strongest tier's."""
+    judge = Judge(outcomes[strongest_of(calibration)], outcomes, trial.groups, calibration.tolerance, trial.identities)
+    # Boxes that lag behind a moving camera lose more by labels than the stand-in for them can show.
+    unsure = [each for each in judge.candidates.values() if not each.recipe.by_flow and trial.reference != "labels"]
+    if unsure and np.percentile([trial.recordings[block].camera_speed() for block in blocks], 80) > STEADY_CAMERA:
+        for each in unsure:
+            judge.candidates[each.recipe] = replace(each, rejection="the camera moves", footage_needed_s=0.0)
+    return judge
 
 
 class Search:
@@ -125,7 +134,7 @@ class Search:
     def _compare(self, recipes: list[Recipe], blocks: list[Block]) -> dict[Recipe, Outcome]:
         trial, calibration = self._trial, self._calibration
         outcomes = outcomes_of(recipes, partial(replay, trial, calibration, blocks, self._progress))
-        judge = judge_of(trial, calibration, outcomes)
+        judge = judge_of(trial, calibration, outcomes, blocks)
         for recipe in (each for each in outcomes if each not in self.candidates):
             self.candidates[recipe] = self._timed(judge.candidates[recipe], outcomes[recipe])
             self._judged_by[recipe] = judge, blocks

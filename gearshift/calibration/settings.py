@@ -29,9 +29,10 @@ def judge_other_settings(
     for options in _others(trial.options, trial.engines.bundle.manifest.conf):
         other = trial.under(options)
         if (counts := other.box_counts()) not in by_boxes:  # else it keeps the same boxes as one that was judged
-            labelled = partial(_relabelled, progress, options)
-            outcomes = replay(other, unscored, blocks, labelled, recipes) if other.shows_objects else {}
-            by_boxes[counts] = tuple(judge_of(other, calibration, outcomes).candidates.values()) if outcomes else ()
+            by_boxes[counts] = ()
+            if other.shows_objects:
+                outcomes = replay(other, unscored, blocks, partial(_relabelled, progress, options), recipes)
+                by_boxes[counts] = tuple(judge_of(other, calibration, outcomes, blocks).candidates.values())
         settings.append(OtherSetting(options, by_boxes[counts]))
     return tuple(settings)
 
@@ -54,6 +55,5 @@ def _best_line(calibration: Calibration) -> list[Recipe]:
 
 
 def _relabelled(progress: Progress, options: DetectOptions, _: str, done: int, total: int | None) -> None:
-    progress(
-        f"Judging {'every class' if options.classes is None else 'these classes'} at conf {options.conf:g}", done, total
-    )
+    classes = "every class" if options.classes is None else "these classes"
+    progress(f"Judging {classes} at conf {options.conf:g}", done, total)

@@ -83,7 +83,7 @@ class Verdict:
             rows.append((EVERY_FRAME, strongest))
         rows.append((BEST_TIER, tier))
         if schedules := [each for each in candidates if each.recipe.kind == "every" and not each.rejection]:
-            rows.append((BEST_SCHEDULE, min(schedules, key=self._cost)))
+            rows.append((BEST_SCHEDULE, min(schedules, key=lambda each: each.rank(self.calibration.costs))))
         return rows + [("paper", each) for each in candidates if details and family_of(each.recipe).from_a_paper]
 
     def table(self, details: bool = False) -> tuple[list[str], list[list[str]]]:

@@ -188,6 +188,16 @@ def test_for_realtime_a_slow_network_is_judged_by_its_late_answers(tmp_path, mon
     assert "made for realtime" in caplog.text
 
 
+def test_velocity_is_chosen_where_flow_is_dear_unless_the_camera_moves(calibrated, tmp_path):
+    steady = calibrated[1].calibration
+    assert steady.ranked(steady.costs | {"coast": 0.011, "velocity": 0.01, "camera": 0.0})[0].recipe.by_flow
+    assert not steady.ranked(steady.costs | {"coast": 0.5})[0].recipe.by_flow
+    folder = detector_bundle(tmp_path / "bundle", sizes=[(48, 80)], taps=0).path
+    frames = (street(0, size_wh=(380, 192))[:, index : index + 320] for index in range(60))
+    panning = run(folder, write_street(tmp_path / "pan.avi", frames)).calibration
+    assert {each.rejection for each in panning.candidates if not each.recipe.by_flow} == {"the camera moves"}
+
+
 def test_a_slower_camera_is_noticed(calibrated, caplog):
     assert play(auto(calibrated[0]), map(street, range(25)), fps=10)[-1].shifted_up
     assert "Frames come at 10 a second, but the calibration saw 30" in caplog.text

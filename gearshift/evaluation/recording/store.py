@@ -12,7 +12,7 @@ import numpy as np
 from gearshift.evaluation.recording.blocks import Block, BlockReader
 from gearshift.footage import TimedFrame
 from gearshift.runtime.engines import Engines
-from gearshift.runtime.images.flow import GREY_LONG_SIDE
+from gearshift.runtime.images.flow import GREY_LONG_SIDE, GreyPair, camera_motion
 from gearshift.runtime.images.frames import Frame, as_frame, fit_within, small_grey
 from gearshift.runtime.images.glance import Glance
 from gearshift.runtime.loop.executors import RecordedPixels, Request
@@ -43,6 +43,19 @@ class Recording:
         greys: Any = (cv2.imdecode(png, cv2.IMREAD_GRAYSCALE) for png in np.split(pngs, ends[:-1]))
         frames: Any = map(Frame, map(RecordedPixels, greys, answers), map(tuple, sizes.tolist()))  # type: ignore[arg-type]
         return list(map(TimedFrame, frames, times.tolist(), range(len(times))))
+
+    def camera_speed(self) -> float:
+        """Return how fast the camera moves the picture's corners in the first frames, in picture widths a second."""
+        pngs, ends, times = self.read("pngs", "png_ends", "time_s")
+        greys: Any = [cv2.imdecode(png, cv2.IMREAD_GRAYSCALE) for png in np.split(pngs, ends[:2])[: min(len(ends), 2)]]
+        if len(greys) < 2 or greys[0].shape != greys[1].shape or times[1] <= times[0]:
+            return 0.0
+        height, width = greys[0].shape
+        camera, corners = (
+            camera_motion(GreyPair(greys[0], greys[1], (width, height))),
+            np.array([0, width + height * 1j]),
+        )
+        return float(abs((camera.turn - 1) * corners + camera.shift).max() / width / (times[1] - times[0]))
 
 
 class Recorder:

@@ -19,6 +19,8 @@ CAMERA = "camera"
 """The key of what a detector that uses flow adds to a network's frame, to find the camera's motion."""
 MIN_SAVING = 0.02
 """A smaller saving than this is within the error of the measured costs."""
+FLOW_IS_WORTH = 1.1
+"""Velocity alone fails once a camera moves, so it is preferred only where flow would cost this many times as much."""
 
 
 @dataclass(frozen=True)
@@ -73,6 +75,10 @@ class Candidate:
     def cost(self, costs: Mapping[str, float]) -> float:
         """Return its mean cost per frame on a device with these costs."""
         return sum(share * costs[part] for part, share in self.usage.items())
+
+    def rank(self, costs: Mapping[str, float]) -> tuple[float, bool]:
+        """Return what orders candidates, the best first. Of equals, `watch` gains on any footage that is still."""
+        return self.cost(costs) * (1 if self.recipe.by_flow else FLOW_IS_WORTH), self.recipe.kind != "watch"
 
 
 @dataclass(frozen=True)
@@ -164,8 +170,7 @@ class Calibration:
         )
         usable = (each for each in self.candidates if each.recipe.guarded and not each.rejection)
         saving = (each for each in usable if each.cost(costs) < (1 - MIN_SAVING) * dearest)
-        # On footage that is never still `watch` is level with its schedule, and it gains on any that is.
-        return sorted(saving, key=lambda each: (each.cost(costs), each.recipe.kind != "watch"))
+        return sorted(saving, key=lambda each: each.rank(costs))
 
     def judged_for(self, options: DetectOptions) -> "Calibration | None":
         """Return it with the candidates that hold for these classes and this `conf`; None if that was not judged.
