@@ -81,7 +81,7 @@ def _draw_candidates(axes: Axes, verdict: Verdict, measure: str) -> None:
         axes.plot(*place(calibration.plain)[:2], "*", color="black", markersize=11, label="plain network")
     axes.plot(*place(verdict.chosen)[:2], "o", color=ACCENT, markersize=16, fillstyle="none", mew=2, label="auto")
     axes.axhline(-calibration.tolerance, color=ACCENT, linewidth=1, linestyle="--", label="tolerance")
-    axes.set_ylim(-1.04 * depth, max(0.0, *(gain for _, gain in drawn)) + depth / 5)
+    axes.set_ylim(-1.04 * depth, max(0.0, place(verdict.plain)[1], *(gain for _, gain in drawn)) + depth / 5)
     axes.set_ylabel(f"{measure} against strongest, points")
     axes.grid(alpha=0.2)
     axes.spines[["top", "right"]].set_visible(False)

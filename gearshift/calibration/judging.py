@@ -31,7 +31,7 @@ NOTICED_AFTER_S = 0.25
 GROUP_TOLERANCES, MIN_GROUP_LOSS = 3.0, 5.0
 """A kind of object is sacrificed if it surely loses more than so many tolerances, and more than so many points."""
 
-UNPROVEN = "too little footage to be sure"
+OVER, UNPROVEN = "over the tolerance", "too little footage to be sure"
 
 
 class Judge:
@@ -125,7 +125,7 @@ class Judge:
         limit = self._tolerance + 1e-9
         for loss, measure in zip(losses, ("", " in HOTA"), strict=False):
             if loss.seen > limit or loss.expected > limit:
-                return f"over the tolerance{measure}"
+                return OVER + measure
         if delay_s > MAX_DELAY_S + 1e-3:
             return "late to new objects"
         points = outcome.window_points()

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass, field
 from itertools import combinations
 
-from gearshift.calibration.judging import UNPROVEN
+from gearshift.calibration.judging import OVER, UNPROVEN
 from gearshift.evaluation.recording.blocks import MAX_FRAMES
 from gearshift.evaluation.scoring import METRICS
 from gearshift.evaluation.standings import (
@@ -22,6 +22,8 @@ from gearshift.runtime.policies.registry import STRONGEST, family_of, name_of
 
 BRIEF_S = 60.0
 """Less footage than this shows little of a scene."""
+NEXT_STEP = 0.8
+"""A higher tolerance is worth naming if it would bring the cost under this share."""
 IN_REAL_TIME = (
     "In every row a network runs in the background, at most whenever it is free, and its answer counts from when it is "
     "ready. The mean is of all the work, and the 99th percentile only of what `update` waits for."
@@ -127,7 +129,7 @@ class Verdict:
     def caveats(self) -> list[str]:
         """Return what the sentence and the rows leave out."""
         calibration = self.calibration
-        notes = [self._basis(), *self._more_footage()]
+        notes = [self._basis(), *self._more_footage(), *self._more_tolerance()]
         notes += [IN_REAL_TIME] * calibration.realtime
         notes += ["The machine was busy, so the times are rough."] * calibration.timed_while_busy
         notes += [f"Dropped {tier}. {why}" for tier, why in calibration.dropped.items()]
@@ -163,6 +165,19 @@ class Verdict:
         return ["So little footage shows little of a scene. Record a few minutes."] * (
             0 < calibration.footage_s < BRIEF_S
         )
+
+    def _more_tolerance(self) -> list[str]:
+        over = (each for each in self.calibration.candidates if each.rejection.startswith((OVER, UNPROVEN)))
+        cheaper = [
+            each for each in over if self._is_cheaper(each) and self._cost(each) < NEXT_STEP * self._cost(self.chosen)
+        ]
+        if not cheaper:
+            return []
+        best = min(cheaper, key=lambda each: (round(each.worst_loss, 1), each.rank(self.calibration.costs)))
+        return [
+            f"A tolerance of {math.ceil(10 * best.worst_loss) / 10:g} may allow {name_of(best.recipe)}, which would "
+            f"save {self.saving(self._cost(best)):.0%}."
+        ]
 
     def _is_cheaper(self, candidate: Candidate) -> bool:
         return candidate.recipe.guarded and self._cost(candidate) < (1 - MIN_SAVING) * self._cost(self.chosen)
