@@ -71,12 +71,12 @@ def remembered_answers(folder):
     """Detect once in a picture however many ask, and keep the network's output for each input in a folder."""
     run, detect, recent = OnnxGraph.run, HostDetectorLane.detect, {}
 
-    def run_once(graph, names, inputs):
+    def run_once(graph, names, inputs, *rest):
         if names != ["output0"]:
-            return run(graph, names, inputs)
+            return run(graph, names, inputs, *rest)
         images = inputs["images"]
         if not (path := folder / f"{zlib.crc32(images):08x}{zlib.adler32(images):08x}.npz").exists():
-            (output,) = run(graph, names, inputs)
+            (output,) = run(graph, names, inputs, *rest)
             with atomic_path(path) as unfinished:
                 np.savez(
                     unfinished, output=output[:, :, output[0, 4:].max(axis=0) >= min(KEPT_SCORE, output[0, 4:].max())]
