@@ -60,7 +60,7 @@ class Assessor:
         xyxy = _box(corners)
         share = min(response / max(self._usual_response, 0.1), 1.0)
         change = math.sqrt(max(1 - _looks_in(sighting.view, xyxy) @ self._looks / np.linalg.norm(self._looks), 0))
-        score = 1 + PRESENCE_WEIGHT * score + RESPONSE_WEIGHT * share - LOOKS_WEIGHT * change
+        score = PRESENCE_WEIGHT * score + RESPONSE_WEIGHT * share - LOOKS_WEIGHT * change
         return Evidence(xyxy, _clipped(score), response)
 
     def learn(self, sighting: Sighting, tier: str, evidence: Evidence) -> None:

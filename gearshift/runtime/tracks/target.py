@@ -26,8 +26,10 @@ JUMP_IOU = 0.4
 LOOK_S = (0.01, 0.1)
 """The least and the most time that one look vouches for, so that neither a stuck clock nor one bad frame decides."""
 ANCHOR_MEMORY_S = 0.5
-ABSENCE_COST, ABSENCE_S = 3.0, 0.5
+ABSENCE_COST, ABSENCE_S = 2.0, 0.5
 """What a sighting's log-odds lose once the target has long been unseen, and about how soon they do."""
+ANYWHERE_SIZES = 6.0
+"""Beyond this distance from its course, one place is as unlikely as another."""
 MOMENTUM = 0.5
 VELOCITY_MEMORY_S = 0.1
 SLIP_KEPT, SLIP_GAIN = 0.7, 0.4
@@ -83,8 +85,8 @@ class Target(Track):
         detour = min(abs(point_of(evidence.xyxy) - point_of(box)) for box in (self.anchor, self.onward()))
         absent_s = self.unseen_s if self.in_doubt else min(self.unseen_s, LOOK_S[1])  # coasting is no absence
         absence = 1 - math.exp(-absent_s / ABSENCE_S)
-        spread = math.sqrt(area_of(self.anchor)) * (1 + self.unseen_s / ABSENCE_S)
-        return evidence.score - ABSENCE_COST * absence - math.log1p(detour / spread)
+        detour_sizes = min(detour / math.sqrt(area_of(self.anchor)), ANYWHERE_SIZES)
+        return evidence.score - ABSENCE_COST * absence - math.log1p(detour_sizes)
 
     def coast_to(self, xyxy: Box, step_s: float) -> None:
         """Move it as optical flow says, and by what flow has lately missed."""
