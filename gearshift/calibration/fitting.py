@@ -127,7 +127,9 @@ def _of_the_tiers(
 ) -> Calibration:
     """Return a calibration of the tiers alone: what each costs here, and which are worth it."""
     assert rig.lighting is not None
-    ladder, dropped = climb(tier_accuracies(trial, rig, progress), costs.joules or costs.ms)
+    ladder, dropped = climb(
+        tier_accuracies(trial, rig, progress), costs.joules or costs.ms, costs.busy and not costs.joules
+    )
     rates = [block.clip.fps for block in trial.recordings]
     return Calibration(
         networks_digest=trial.engines.bundle.manifest.networks_digest,

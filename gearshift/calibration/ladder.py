@@ -9,6 +9,8 @@ from gearshift.evaluation.trials.trial import Rig, Trial, try_policies
 from gearshift.runtime.policies.fixed import FixedPolicy
 from gearshift.runtime.support.progress import Progress
 
+ROUGH_ERROR = 0.2
+
 
 def tier_accuracies(trial: Trial, rig: Rig, progress: Progress) -> dict[str, float]:
     """Return each tier's accuracy out of 100 on the fitting blocks."""
@@ -17,13 +19,18 @@ def tier_accuracies(trial: Trial, rig: Rig, progress: Progress) -> dict[str, flo
     return {tier: float(accuracy_of(np.sum(outcome.points, axis=0)[0])) for tier, outcome in outcomes.items()}
 
 
-def climb(accuracies: Mapping[str, float], costs: Mapping[str, float]) -> tuple[tuple[str, ...], dict[str, str]]:
-    """Return the tiers by cost, and why any was dropped. The last of `accuracies` is the yardstick, and stays."""
+def climb(
+    accuracies: Mapping[str, float], costs: Mapping[str, float], rough: bool = False
+) -> tuple[tuple[str, ...], dict[str, str]]:
+    """Return the tiers by cost, and why any was dropped. The last of `accuracies` is the yardstick, and stays.
+
+    Where the costs are `rough`, only a clearly cheaper tier displaces another.
+    """
     *weaker, strongest = accuracies
     kept: list[str] = []
     dropped = {}
     for tier in sorted(weaker, key=lambda name: (costs[name], -accuracies[name])):
-        rivals = (other for other in (*kept, strongest) if costs[other] <= costs[tier])
+        rivals = (other for other in (*kept, strongest) if costs[other] * (1 + ROUGH_ERROR * rough) <= costs[tier])
         if better := next((other for other in rivals if accuracies[other] >= accuracies[tier]), None):
             dropped[tier] = f"It is neither cheaper nor better than {better} on this device."
         else:

@@ -82,6 +82,11 @@ def test_tiers_are_ordered_by_measurement_and_a_useless_one_is_dropped():
     assert "than s-int8" in dropped["n"] and "than s-int8" in dropped["s"] and "than m" in dropped["l"]
 
 
+def test_rough_timings_drop_no_tier_for_one_of_nearly_its_cost():
+    accuracies, costs = {"shallow": 70, "middle": 72, "deep": 73}, {"shallow": 9.5, "middle": 9.2, "deep": 20}
+    assert list(climb(accuracies, costs)[1]) == ["shallow"] and not climb(accuracies, costs, rough=True)[1]
+
+
 @pytest.mark.parametrize(("frames", "fps"), [(60, 30), (25, 7), (1000, 25), (200_000, 30), (5000, 240)])
 def test_blocks_never_overlap_have_both_roles_and_are_bounded(frames, fps, tmp_path):
     blocks = plan_blocks([Clip("clip", tmp_path, fps, frames)], 3.0)
