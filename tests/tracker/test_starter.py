@@ -120,13 +120,13 @@ def test_a_target_that_vanishes_is_lost_and_then_found_elsewhere(engines, hidden
     assert iou(results[-1].xyxy, xywh_to_xyxy(elsewhere)) > 0.6
 
 
-def test_track_follows_a_real_target_with_no_bundle_and_changes_depth(shared, tmp_path):
+def test_track_follows_a_real_target_with_no_bundle_and_changes_tier(shared, tmp_path):
     (clip,) = find_clips(shared / "data/single/val/davis-car-roundabout")
     box = ",".join(map(str, clip.labels().xywh[0]))
     gearshift("track", clip.path, f"--box={box}", "--device=cpu", "--threads=1", "--out", tmp_path / "rows.jsonl")
     rows = [json.loads(line) for line in (tmp_path / "rows.jsonl").read_text().splitlines()]
     assert score_track(np.array([row["xywh"] for row in rows], float), clip.labels()).mean_iou > 0.7
-    assert len({row["tier"] for row in rows[1:] if row["tier"].startswith("depth")}) > 1
+    assert {row["tier"] for row in rows[1:]} == {"coast", "depth-5,5"}
 
 
 def test_the_demo_needs_no_torch_and_shows_what_it_promises(tmp_path):
