@@ -157,7 +157,7 @@ class Verdict:
         near = [
             each for each in calibration.candidates if self._is_cheaper(each) and 0 < each.footage_needed_s < most_s
         ]
-        if best := min(near, key=self._cost, default=None):
+        if best := min(near, key=lambda each: each.rank(calibration.costs), default=None):
             return [
                 f"This is a careful choice. About {_duration(best.footage_needed_s)} of such footage may show that "
                 f"{name_of(best.recipe)} holds too, which would save {self.saving(self._cost(best)):.0%}."
