@@ -195,6 +195,7 @@ def test_every_step_of_the_first_page_is_among_those_that_run():
 def test_scripts_make_targets_and_extras_exist():
     for script, *words in (words for words in shell_lines("python") if "gearshift.ros" not in words):
         source = (ROOT / (f"{words.pop(0).replace('.', '/')}.py" if script == "-m" else script)).read_text()
+        source += (ROOT / "benchmarks/following.py").read_text() * ("add_arguments(" in source)
         assert [word for word in words if word.startswith("--") and f'"{word}"' not in source] == [], script
     manual, makefile, project = "".join(PAGES.values()), ROOT / "Makefile", ROOT / "pyproject.toml"
     targets = {*re.findall(r"`make ([\w-]+)", manual), *(words[0] for words in shell_lines("make"))}
