@@ -1,6 +1,7 @@
 """What a calibration found: a sentence, a few rows, and what those leave out."""
 
 import math
+import re
 from dataclasses import dataclass, field
 from itertools import combinations
 
@@ -119,6 +120,7 @@ class Verdict:
                 f"{_points(calibration.tolerance)} and to pass every check."
             )
         does = family_of(recipe).in_words.format(**vars(recipe))
+        does = re.sub(r"one frame in 1$", "every frame", does)
         measures = " or ".join(self.measures)
         return (
             f"auto {does}, which saves {self.saving(self._cost(chosen)):.0%} of the "

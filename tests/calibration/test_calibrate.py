@@ -225,8 +225,10 @@ def test_another_device_ranks_the_candidates_by_its_own_timings(bundle, monkeypa
     assert "coast" not in tiers_with(5.0)  # as on a GPU that outruns optical flow
 
 
-def test_when_nothing_beats_a_fixed_tier_it_says_so(bundle, footage):
-    verdict = run(bundle, footage, meter=lambda step, fps: 5.0 if step().tier == "coast" else 1.0)
+def test_when_nothing_beats_a_fixed_tier_it_says_so(bundle, footage, monkeypatch):
+    costs_ms = {"tiny-80": 1.0, STRONGEST: 1.0, "coast": 5.0, "velocity": 2.0, "camera": 1.0, "scores": 0.1}
+    monkeypatch.setattr("gearshift.calibration.fitting.measure_costs", lambda *_: Costs(costs_ms, costs_ms))
+    verdict = run(bundle, footage)
     assert "neither cheaper nor better than tiny-160" in verdict.calibration.dropped["tiny-80"]
     assert "runs tiny-160 on every frame" in verdict.sentence()
     assert verdict.calibration.ranked(

@@ -165,8 +165,8 @@ class Calibration:
     def ranked(self, costs: Mapping[str, float]) -> list[Candidate]:
         """Return the candidates that `auto` may use and that save something at these costs, the cheapest first."""
         yardstick = Recipe("fixed", self.strongest, guarded=False)  # under `realtime` it skips frames by itself
-        dearest = next(
-            (each.cost(costs) for each in self.candidates if each.recipe == yardstick), costs[self.strongest]
+        dearest = min(
+            [costs[self.strongest], *(each.cost(costs) for each in self.candidates if each.recipe == yardstick)]
         )
         usable = (each for each in self.candidates if each.recipe.guarded and not each.rejection)
         saving = (each for each in usable if each.cost(costs) < (1 - MIN_SAVING) * dearest)

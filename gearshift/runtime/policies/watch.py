@@ -56,9 +56,11 @@ class WatchPolicy(Policy):
 def _worth_trying(calibration: Calibration, search: SearchRange) -> list[Recipe]:
     if calibration.options is None:  # a tracker's target may be too small or slow to stir the picture
         return []
+    # Without labels it cannot be seen which identities a weak tier loses.
+    weakest = calibration.ladder[:-1][:1] if calibration.reference == "labels" else ()
     return [
         Recipe("watch", calibration.strongest, frames, by_flow=by_flow, rest_tier=rest_tier)
-        for rest_tier in ("", *calibration.ladder[:-1][:1])
+        for rest_tier in ("", *weakest)
         for by_flow in (True, False)
         for frames in (1, *search.periods)
         if frames <= max(search.longest_period, 1)
