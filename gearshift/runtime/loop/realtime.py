@@ -1,10 +1,11 @@
 """The frame loop that never waits for a network: the tracks answer each frame, and networks correct them late."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from gearshift.runtime.bundle.manifest import COAST
-from gearshift.runtime.images.flow import Motion
+from gearshift.runtime.images.flow import NO_FLOW, Motion, camera_motion
+from gearshift.runtime.loop.executors import Measurement
 from gearshift.runtime.loop.frame_loop import Answered, FrameLoop, Result
 from gearshift.runtime.loop.late import LateExecutor
 from gearshift.runtime.loop.observing import Observation
@@ -50,12 +51,10 @@ class RealtimeLoop(FrameLoop[Result]):
         if self.looked_s is None:  # there is nothing yet to answer a first frame from
             return super()._answer(observation)
         self._hear_of_breaks(observation)
-        motion = self._follow(observation, with_change=True) if self.scheduler.policy.needs_flow else None
-        motion = motion or self._coasting(observation)
-        self.tracks.move(motion, observation)
-        self.stopwatch.lap("coast")
+        measurement = self.executor.collect(observation.time_s)
+        motion = self._move(observation, catching_up=measurement is not None)
         self._age_s += observation.tick.step_s
-        answered = self._collect(observation, motion)
+        answered = self._take_in(measurement, observation, motion)
         if self._in_flight is None:
             self._send_if_due(observation, motion)
         return answered
@@ -73,12 +72,23 @@ class RealtimeLoop(FrameLoop[Result]):
         self._of_this_scene &= not another_scene
         self.tracks.interrupt(observation)
 
-    def _collect(self, observation: Observation, motion: Motion | None) -> Answered:
+    def _move(self, observation: Observation, catching_up: bool) -> Motion | None:
+        """Bring the tracks to a frame. If they are about to catch up with it again, the camera's motion is enough."""
+        policy, motion = self.scheduler.policy, None
+        if policy.needs_flow:
+            motion = self._follow(observation, with_change=True)
+        elif catching_up and policy.by_flow and self.tracks.wants_camera and observation.pair:
+            motion = replace(NO_FLOW, camera=camera_motion(observation.pair))
+        self.tracks.move(motion := motion or self._coasting(observation), observation)
+        self.stopwatch.lap("coast")
+        return motion
+
+    def _take_in(self, measurement: Measurement | None, observation: Observation, motion: Motion | None) -> Answered:
         """Apply the answer in flight, if it has come."""
         if (sent := self._in_flight) is None:
             return Answered(COAST, "policy")
         sent.age_s += observation.tick.step_s
-        if (measurement := self.executor.collect(observation.time_s)) is None:
+        if measurement is None:
             sent.frames, sent.drift = sent.frames + 1, sent.drift + (motion.drift if motion else 0.0)
             return Answered(COAST, "policy")
         self._in_flight, self._age_s, self._of_this_scene = None, sent.age_s, True

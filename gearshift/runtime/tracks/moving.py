@@ -18,11 +18,11 @@ def boxes_of(objects: Sequence[KnownObject]) -> tuple[np.ndarray, np.ndarray]:
     return xyxy, np.array([each.class_id for each in objects], np.int64)
 
 
-def follow_objects(objects: Sequence[KnownObject], pair: GreyPair, step_s: float, with_change: bool = False) -> Motion:
-    """Return the camera's motion, and where flow takes those of the objects that are in view."""
+def follow_objects(objects: Sequence[KnownObject], pair: GreyPair, step_s: float, **wanted: bool) -> Motion:
+    """Return where flow takes those of the objects that are in view, and what else is `wanted` of `follow`."""
     in_view = [each for each in objects if each.in_view]
     guess = [each.velocity * step_s for each in in_view]
-    return follow(pair, boxes_of(in_view)[0], guess=guess, with_camera=True, with_change=with_change)
+    return follow(pair, boxes_of(in_view)[0], guess=guess, **wanted)
 
 
 def move_objects(objects: Sequence[KnownObject], motion: Motion, step_s: float, size_wh: tuple[int, int]) -> None:

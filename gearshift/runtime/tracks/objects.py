@@ -98,7 +98,9 @@ class KnownObjects:
     def follow(self, observation: Observation, with_change: bool) -> Motion:
         """Return the camera's motion, and where flow takes the objects in view."""
         assert observation.pair is not None
-        return follow_objects(self.objects, observation.pair, observation.tick.step_s, with_change)
+        return follow_objects(
+            self.objects, observation.pair, observation.tick.step_s, with_camera=True, with_change=with_change
+        )
 
     def extrapolate(self, observation: Observation) -> Motion:
         """Leave every object to its own velocity."""
