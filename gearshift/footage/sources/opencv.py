@@ -24,7 +24,7 @@ def quiet_opencv() -> Iterator[None]:
 def _load_window_libraries() -> None:
     """Load OpenCV's own X libraries before PyAV's can be.
 
-    Both wheels carry some under the same names, and with PyAV's `cv2.imshow` never returns (PyAV's issue 978).
+    Both wheels carry some under the same names, and with PyAV's `cv2.imshow` never returns.
     """
     for name in ("libXau", "libxcb-shm", "libxcb-shape", "libxcb-xfixes"):
         for library in Path(cv2.__file__).parents[1].glob(f"opencv*.libs/{name}-*"):
