@@ -157,7 +157,7 @@ def test_device_cuda_gives_a_program_its_own_context_back_too(doubles, detector,
         def get_providers(self):
             return [CUDA_PROVIDER]
 
-        def run(self, outputs, inputs):
+        def run(self, outputs, inputs, options):
             select(0)
             return super().run(outputs, inputs)
 
