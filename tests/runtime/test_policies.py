@@ -24,11 +24,14 @@ register(Family("rarely:{tier}", plain=lambda recipe: EveryPolicy(recipe.tier, 4
 """
 
 
-@pytest.mark.parametrize("folder", [STORED / "detector", STORED / "tracker", STARTER_PATH])
-def test_every_name_that_a_verdict_prints_parses_to_its_own_recipe(folder):
+@pytest.mark.parametrize(
+    ("folder", "fitted"),
+    [(STORED / "detector", "priced"), (STORED / "tracker", "priced"), (STARTER_PATH, "confidence")],
+)
+def test_every_name_that_a_verdict_prints_parses_to_its_own_recipe(folder, fitted):
     bundle = open_bundle(folder)
     recipes = [candidate.recipe for candidate in bundle.calibration.candidates]
-    assert {"fixed", "every", "priced"} <= {recipe.kind for recipe in recipes}
+    assert {"fixed", "every", fitted} <= {recipe.kind for recipe in recipes}
     assert [parse(name_of(recipe), bundle.manifest) for recipe in recipes] == recipes
 
 
