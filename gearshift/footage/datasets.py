@@ -150,7 +150,10 @@ def _clips_of(footage: Path, topic: str | None, fps: float | None, start_s: floa
 
 
 def _with_labels(clip: Clip, path: Path) -> Clip | None:
-    sample = read_table(path, max_rows=_SAMPLE_ROWS)
+    try:
+        sample = read_table(path, max_rows=_SAMPLE_ROWS)
+    except FootageError:  # `Clip.labels` raises it again, so that a run without labels goes on
+        return replace(clip, label_file=LabelFile(path, False, clip.start, clip.frame_count))
     many_objects = holds_many_objects(sample)
     if not len(sample.values) or (len(sample.values) == 1 < clip.frame_count and not many_objects):
         log.info("%s labels no frame after the first, so it is not used.", path)  # as in the data sets' test splits

@@ -123,6 +123,16 @@ def test_clips_have_names_of_their_own_and_come_once(tmp_path):
     assert [clip.name for clip in find_clips([tmp_path, tmp_path / "day/run.avi"])] == ["day-run", "night-run"]
 
 
+@pytest.mark.parametrize(("text", "message"), [("a,b,c,d\n1,2,3,4\n", "headings"), ("1,2,3,four\n", "'four'")])
+def test_labels_that_cannot_be_read_stop_only_those_who_ask_for_them(tmp_path, text, message):
+    write_video(tmp_path / "video.avi")
+    write_text(tmp_path / "gt.txt", text)
+    (clip,) = find_clips(tmp_path)
+    assert len(list(clip.frames())) == 10
+    with pytest.raises(FootageError, match=message):
+        clip.labels()
+
+
 def test_a_folder_without_footage_is_refused(tmp_path):
     with pytest.raises(FootageError, match="no video"):
         find_clips(tmp_path)
