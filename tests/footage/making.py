@@ -1,5 +1,8 @@
 """Small footage whose frames say which they are."""
 
+import struct
+from fractions import Fraction
+
 import cv2
 import numpy as np
 import pytest
@@ -25,6 +28,32 @@ def write_video(path, count=10, fps=25, size_wh=(64, 48)):
         writer.write(picture(index, size_wh))
     writer.release()
     return path
+
+
+def encode(path, times_ms, pictures=None, rotation=0, options=None, mirror=False, codec="libx264"):
+    """Write a video with chosen times, which OpenCV's own writer cannot."""
+    import av  # only after gearshift.footage
+
+    with av.open(str(path), "w", options=options or {}) as file:
+        settings = {"threads": "1", "g": "10"} | ({"qmin": "4", "qmax": "4"} if codec == "mpeg4" else {"crf": "5"})
+        stream = file.add_stream(codec, rate=25, width=64, height=48, options=settings)
+        stream.codec_context.time_base = Fraction(1, 1000)
+        for index, time_ms in enumerate(times_ms):
+            frame = av.VideoFrame.from_ndarray(pictures[index] if pictures else picture(index), "bgr24")
+            frame.pts, frame.time_base = time_ms, Fraction(1, 1000)
+            file.mux(stream.encode(frame))
+        file.mux(stream.encode())
+    if rotation or mirror:
+        set_display_matrix(path, rotation, mirror)
+    return path
+
+
+def set_display_matrix(path, anticlockwise_degrees, mirror):
+    """Write a turn, and then a mirror, into an MP4's track header."""
+    cos, sin = (round(65536 * part(np.radians(anticlockwise_degrees))) for part in (np.cos, np.sin))
+    data, x_sign = bytearray(path.read_bytes()), -1 if mirror else 1
+    struct.pack_into(">5i", data, data.index(b"tkhd") + 44, x_sign * cos, -sin, 0, x_sign * sin, cos)
+    path.write_bytes(data)
 
 
 def write_images(folder, count=3, name="{:04d}.png", size_wh=(8, 8)):

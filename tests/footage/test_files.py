@@ -5,7 +5,6 @@ import shutil
 import struct
 import subprocess
 import sys
-from fractions import Fraction
 
 import av
 import cv2
@@ -17,36 +16,12 @@ from gearshift.footage import find_clips, open_source
 from gearshift.runtime.support.errors import FootageError, UsageError
 from tests.doubles.tiny_bundles import detector_bundle
 from tests.footage.camera import number_in, numbered
-from tests.footage.making import index_of, picture, write_images, write_text, write_video
+from tests.footage.making import encode, index_of, picture, write_images, write_text, write_video
 
 
 def read_all(spec, **options):
     with open_source(spec, **options) as source:
         return list(source)
-
-
-def encode(path, times_ms, pictures=None, rotation=0, options=None, mirror=False, codec="libx264"):
-    """Write a video with chosen times, which OpenCV's own writer cannot."""
-    with av.open(str(path), "w", options=options or {}) as file:
-        settings = {"threads": "1", "g": "10"} | ({"qmin": "4", "qmax": "4"} if codec == "mpeg4" else {"crf": "5"})
-        stream = file.add_stream(codec, rate=25, width=64, height=48, options=settings)
-        stream.codec_context.time_base = Fraction(1, 1000)
-        for index, time_ms in enumerate(times_ms):
-            frame = av.VideoFrame.from_ndarray(pictures[index] if pictures else picture(index), "bgr24")
-            frame.pts, frame.time_base = time_ms, Fraction(1, 1000)
-            file.mux(stream.encode(frame))
-        file.mux(stream.encode())
-    if rotation or mirror:
-        set_display_matrix(path, rotation, mirror)
-    return path
-
-
-def set_display_matrix(path, anticlockwise_degrees, mirror):
-    """Write a turn, and then a mirror, into an MP4's track header."""
-    cos, sin = (round(65536 * part(np.radians(anticlockwise_degrees))) for part in (np.cos, np.sin))
-    data, x_sign = bytearray(path.read_bytes()), -1 if mirror else 1
-    struct.pack_into(">5i", data, data.index(b"tkhd") + 44, x_sign * cos, -sin, 0, x_sign * sin, cos)
-    path.write_bytes(data)
 
 
 def patch_avi_header(path, offset, value):

@@ -10,6 +10,7 @@ import sys
 import time
 from dataclasses import fields
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -21,7 +22,7 @@ from gearshift.runtime.results import Detections
 from gearshift.runtime.support.errors import DeviceError, FootageError, GearshiftError, OutputError, UsageError
 from gearshift.runtime.support.ownership import writing_result
 from tests.footage.camera import Camera
-from tests.footage.making import picture, write_images, write_text, write_video
+from tests.footage.making import encode, picture, write_images, write_text, write_video
 from tests.footage.scripted import ScriptedDetector, ScriptedTracker
 
 ROOT = Path(__file__).parents[2]
@@ -199,14 +200,36 @@ def test_a_run_that_is_cut_short_goes_beside_a_complete_one_and_does_not_pile_up
     assert {path.stem: len(read_target_labels(path)) for path in tmp_path.glob("*.txt")} == {"o": 6, "o.unfinished": 2}
 
 
-def test_a_cameras_unfinished_runs_are_all_kept_since_none_can_be_run_again(tmp_path, monkeypatch):
+def test_no_run_on_a_camera_that_is_stopped_or_fails_loses_an_earlier_one(footage, tmp_path, monkeypatch):
     monkeypatch.setenv("no_proxy", "127.0.0.1")
+    track_source(ScriptedTracker(), footage, BOX, out=tmp_path / "o.txt")
     with Camera() as camera:
         for frames, error in [(5, KeyboardInterrupt), (4, KeyboardInterrupt), (3, DeviceError), (2, DeviceError)]:
             with contextlib.suppress(DeviceError):
                 track_source(ScriptedTracker(frames, error), camera.url, BOX, out=tmp_path / "o.txt")
-    kept = {path.stem: len(read_target_labels(path)) for path in tmp_path.iterdir()}
-    assert kept == {"o": 4, "o.unfinished": 3, "o.unfinished-2": 2}
+    kept = {path.stem: len(read_target_labels(path)) for path in tmp_path.glob("*.txt")}
+    assert kept == {"o": 4, "o.earlier-1": 6, "o.earlier-2": 5, "o.unfinished": 3, "o.unfinished-2": 2}
+
+
+def test_frames_that_come_while_a_model_loads_do_not_count_as_dropped(monkeypatch):
+    def load(source):
+        time.sleep(0.5)
+        return contextlib.nullcontext(ScriptedDetector())
+
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    with Camera() as camera:
+        assert detect_source(load, camera.url, frames=1).dropped == 0
+
+
+def test_realtime_plays_a_file_at_its_frames_own_times_but_sits_through_no_long_gap(tmp_path, monkeypatch):
+    clock = SimpleNamespace(now_s=50.0, monotonic=lambda: clock.now_s)
+    clock.sleep = lambda pause_s: setattr(clock, "now_s", clock.now_s + pause_s)
+    monkeypatch.setattr("gearshift.footage.output.runs.time", clock)
+    detector, shown_s = ScriptedDetector(), []
+    detector.realtime = True
+    footage = encode(tmp_path / "a.mkv", [0, 40, 80, 400, 440, 9440, 9480])
+    detect_source(detector, footage, progress=lambda *step: shown_s.append(clock.now_s))
+    assert np.diff(shown_s) == pytest.approx([0.04, 0.04, 0.32, 0.04, 1, 0.04])
 
 
 @pytest.mark.parametrize(

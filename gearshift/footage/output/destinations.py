@@ -1,10 +1,12 @@
 """Where a run's results go, and the places where they must not."""
 
+import logging
 import math
 import os
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
+from itertools import count
 from pathlib import Path
 
 import numpy as np
@@ -20,6 +22,8 @@ from gearshift.runtime.results import Detections, Tracking
 from gearshift.runtime.support.errors import OutputError
 from gearshift.runtime.support.files import partial_beside, sync_to_disk, writing
 from gearshift.runtime.support.ownership import require_ours, unfinished_name, vouch_for
+
+log = logging.getLogger(__name__)
 
 _MAX_REPEATS = 4  # more would slow the loop that they make up for
 
@@ -64,6 +68,12 @@ def _belongs_with(path: Path, footage: Path) -> bool:
     return path.with_suffix("") == footage.with_suffix("") or path.is_relative_to(footage)
 
 
+def _move_aside(path: Path) -> None:
+    names = (path.with_stem(f"{path.stem}.earlier-{number}") for number in count(1))
+    moved = path.rename(next(name for name in names if not name.exists()))
+    log.info("The earlier %s is now %s.", path.name, moved.name)
+
+
 class Sinks:
     """The open destinations. Files grow under hidden names, and go when `stack` closes unless they were kept."""
 
@@ -97,12 +107,18 @@ class Sinks:
             with writing(path):
                 sync_to_disk(partial)
 
-    def keep(self, complete: bool) -> list[Path]:
-        """Give the files their names, and return those. Only a complete run replaces an earlier result."""
-        kept = []
+    def keep(self, failed: bool, stopped: bool) -> list[Path]:
+        """Give the files their names, and return those. Only a run that reached its end replaces an earlier result.
+
+        A camera has no end, so one that is stopped takes the names too, and the earlier files move aside.
+        """
+        kept, live = [], self._source.live
+        unfinished = failed or (stopped and not live)
         for path, partial in self._partials.items():
             with writing(path):
-                kept.append(path if complete else unfinished_name(path, repeatable=not self._source.live))
+                if stopped and not unfinished and path.exists():
+                    _move_aside(path)
+                kept.append(unfinished_name(path, repeatable=not live) if unfinished else path)
                 partial.replace(kept[-1])
             vouch_for(kept[-1])
         return kept

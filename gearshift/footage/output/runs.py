@@ -27,6 +27,8 @@ log = logging.getLogger(__name__)
 INIT = "init"
 """Stands for the tier on a tracker's first frame, where none runs, so that no tier looks quicker for it."""
 
+MAX_PAUSE_S = 1.0  # a longer gap in a recording is not sat through
+
 Answers = Iterator[tuple[TimedFrame, Detections | Tracking]]
 Model = TypeVar("Model", Detector, Tracker)
 
@@ -152,32 +154,30 @@ def _run(
         summary = RunSummary(model.device, source.live, uses, realtime=model.realtime)
         sinks = Sinks(stack, where, source, model.tiers)
         answered = answers(model, source, sinks.window)
-        if model.realtime and not source.live:
-            answered = _at_a_cameras_pace(answered, source.fps)
-        dropped_while_loading = source.dropped
+        if (model.realtime or where.show) and not source.live:
+            answered = _at_their_own_pace(answered)
         ending = _ending_of(lambda: _play(answered, source, sinks, summary, label, progress))
         if ending and not summary.overall.frames:
             raise ending
         failure = next((each for each in (ending, _ending_of(sinks.close)) if isinstance(each, GearshiftError)), None)
         summary.stopped = isinstance(ending, KeyboardInterrupt)
-        # A camera has no end, so stopping it is how its run is completed.
-        summary.written = sinks.keep(complete=not failure and (source.live or not summary.stopped))
+        summary.written = sinks.keep(failed=failure is not None, stopped=summary.stopped)
     if failure:
         kept = f" The results for the first {summary.overall.frames} frames are kept in "
         kept += f"{' and '.join(map(str, summary.written))}."
         raise type(failure)(f"{failure}{kept if summary.written else ''}") from failure
-    summary.dropped = source.dropped - dropped_while_loading
     return summary
 
 
-def _at_a_cameras_pace(answers: Answers, fps: float) -> Answers:
-    """Hold a file back, which would otherwise be over before a network in the background had answered."""
-    due_s = 0.0
-    for answer in answers:
-        yield answer
+def _at_their_own_pace(answers: Answers) -> Answers:
+    """Hold a file back to its frames' times, for someone who watches or a network in the background."""
+    due_s, last_s = -math.inf, -math.inf
+    for frame, result in answers:
         now_s = time.monotonic()
-        due_s = max(due_s + 1 / fps, now_s)
+        due_s = max(due_s + min(frame.timestamp_s - last_s, MAX_PAUSE_S), now_s)
+        last_s = frame.timestamp_s
         time.sleep(due_s - now_s)
+        yield frame, result
 
 
 def _ending_of(work: Callable[[], None]) -> BaseException | None:
@@ -192,12 +192,15 @@ def _ending_of(work: Callable[[], None]) -> BaseException | None:
 def _play(answers: Answers, source: Source, sinks: Sinks, summary: RunSummary, label: str, progress: Progress) -> None:
     last_tier = None
     for done, (frame, result) in enumerate(answers, start=1):
+        if done == 1:
+            dropped_while_loading = source.dropped
+        summary.dropped = source.dropped - dropped_while_loading
         picture = sinks.save(frame, result)
         _count(summary, result, last_tier)
         last_tier = result.tier
         progress(label, done, max(source.frame_count, done) if source.frame_count else None)
         if sinks.window and picture is not None:
-            sinks.window.play(picture, None if source.live else frame.timestamp_s)
+            sinks.window.play(picture)
 
 
 def _count(summary: RunSummary, result: Detections | Tracking, last_tier: str | None) -> None:

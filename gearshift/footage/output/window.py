@@ -2,7 +2,6 @@
 
 import subprocess
 import sys
-import time
 from collections.abc import Iterator
 from contextlib import suppress
 
@@ -19,7 +18,6 @@ Box = tuple[float, float, float, float]
 TITLE = "Gearshift"
 MIN_DRAG_PX = 4
 _LONG_SIDE_PX = 1280
-_MAX_PAUSE_S = 0.5  # a gap in a recording is not sat through
 _QUIT_KEYS = (ord("q"), 27)
 
 
@@ -38,7 +36,6 @@ class Viewer:
     def __init__(self) -> None:
         cv2.namedWindow(TITLE, cv2.WINDOW_NORMAL | cv2.WINDOW_KEEPRATIO | cv2.WINDOW_GUI_NORMAL)
         self._shape: tuple[int, ...] = ()
-        self._last: tuple[float, float] | None = None  # the last frame's timestamp, and the clock when it was shown
         self._drag: list[tuple[int, int]] = []
         self._box: Box | None = None
 
@@ -48,13 +45,8 @@ class Viewer:
             cv2.destroyWindow(TITLE)
         cv2.waitKey(1)
 
-    def play(self, pixels: np.ndarray, timestamp_s: float | None) -> None:
-        """Show a picture, no sooner after the last than their timestamps say. Space pauses."""
-        if timestamp_s is not None:
-            if self._last:
-                due_s = self._last[1] + min(timestamp_s - self._last[0], _MAX_PAUSE_S)
-                time.sleep(max(due_s - time.monotonic(), 0))
-            self._last = timestamp_s, time.monotonic()
+    def play(self, pixels: np.ndarray) -> None:
+        """Show a picture. Space pauses."""
         if self._show(pixels, 1) == ord(" "):
             while self._show(pixels, 30) != ord(" "):
                 pass
