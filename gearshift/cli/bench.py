@@ -8,18 +8,13 @@ import typer
 
 from gearshift.cli import options
 from gearshift.cli.console import print_table, progress_bar, say
-from gearshift.cli.streaming import stopping_cleanly
+from gearshift.cli.streaming import INTERRUPTED_STATUS, stopping_cleanly
 from gearshift.runtime.support.errors import UsageError
 
 if TYPE_CHECKING:
     from gearshift.bench.results import Results
 
-CHECK_FAILED, INTERRUPTED = 3, 130
-
-
-ClipFramesOption = Annotated[
-    int | None, typer.Option("--frames", "--max-frames", min=2, help="Use only so many frames of each clip.")
-]
+CHECK_FAILED = 3
 
 
 def command(
@@ -48,7 +43,7 @@ def command(
     rounds: Annotated[int, typer.Option(help="How often each window is run. Given, it repeats everything.")] = 3,
     window: Annotated[float, typer.Option(help="Seconds of each paced or metered run.")] = 5.0,
     start: options.StartOption = 0.0,
-    frames: ClipFramesOption = None,
+    frames: options.ClipFramesOption = None,
     region: options.RegionOption = None,
     classes: options.ClassesOption = None,
     conf: Annotated[float | None, typer.Option(help="A detector's confidence threshold, if not as calibrated.")] = None,
@@ -67,6 +62,8 @@ def command(
     from gearshift.footage import find_clips
     from gearshift.runtime.bundle.reading import open_bundle
 
+    # What can be refused is refused before a camera is captured.
+    wanted, target, cut_to = options.parse_classes(classes), options.parse_box(box), options.parse_region(region)
     repeats = rounds > 1 and getattr(context.get_parameter_source("rounds"), "name", "") != "DEFAULT"
     opened, page = open_bundle(bundle), ReportFolder(out).page
     realtime |= bool(opened.calibration and opened.calibration.realtime)
@@ -74,9 +71,8 @@ def command(
         raise UsageError("Real time can only be checked at the camera's pace. Leave out --no-paced.")
     try:
         with stopping_cleanly(), progress_bar() as progress:
-            xywh = options.parse_region(region)
             clips = find_clips(
-                footage, topic=topic, fps=fps, start_s=start, frames=frames, region=xywh, progress=progress
+                footage, topic=topic, fps=fps, start_s=start, frames=frames, region=cut_to, progress=progress
             )
             results = benchmark(
                 opened,
@@ -88,11 +84,11 @@ def command(
                 paced=paced,
                 window_s=window,
                 meter=energy,
-                classes=options.parse_classes(classes),
+                classes=wanted,
                 conf=conf,
                 iou=iou,
                 scores=scores,
-                box=options.parse_box(box),
+                box=target,
                 device=device,
                 threads=threads,
                 spin=spin,
@@ -104,7 +100,7 @@ def command(
     _show(results, everything)
     say(f"The report is {page}")
     if not results.complete:
-        raise typer.Exit(INTERRUPTED)
+        raise typer.Exit(INTERRUPTED_STATUS)
     if check:
         failures = verdict.failures(results, realtime=realtime)
         say("\n  ".join(["The check failed:", *failures]) if failures else "The check passed.")

@@ -56,26 +56,24 @@ def command(
     from gearshift.calibration import calibrate
     from gearshift.calibration.chart import chart_path, draw_verdict
     from gearshift.footage import find_clips
+    from gearshift.runtime.bundle.reading import open_bundle
 
-    chart = chart_path(chart, bundle)
+    # What can be refused is refused before a camera is captured.
+    wanted, target, cut_to = options.parse_classes(classes), options.parse_box(box), options.parse_region(region)
+    chart = chart_path(chart, open_bundle(bundle, with_calibration=False).path)
     with ExitStack() as resources, progress_bar() as progress:
         meter = _joules_per_frame(device, resources) if minimize is Cost.energy else None
+        clips = find_clips(
+            footage, topic=topic, fps=fps, start_s=start, frames=frames, region=cut_to, progress=progress
+        )
         verdict = calibrate(
             bundle,
-            find_clips(
-                footage,
-                topic=topic,
-                fps=fps,
-                start_s=start,
-                frames=frames,
-                region=options.parse_region(region),
-                progress=progress,
-            ),
+            clips,
             tolerance=tolerance,
-            classes=options.parse_classes(classes),
+            classes=wanted,
             conf=conf,
             iou=iou,
-            box=options.parse_box(box),
+            box=target,
             use_labels=labels,
             realtime=realtime,
             max_age_s=max_age_s,

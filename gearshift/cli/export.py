@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from gearshift.cli.console import needs_extra, print_table, progress_bar, say
+from gearshift.cli.options import parse_classes
 from gearshift.runtime.support.errors import UsageError
 
 if TYPE_CHECKING:
@@ -180,9 +181,4 @@ def _class_names(values: list[str] | None, file: Path | None) -> list[str]:
 
     if file and values:
         raise UsageError("Give the names with either --classes or --class-file, not both.")
-    if file:
-        return read_class_names(file)
-    names = [name.strip() for value in values or () for name in value.split(",") if name.strip()]
-    if values and not names:
-        raise UsageError("--classes names no class. Give some, as in --classes person,forklift, or leave it out.")
-    return names
+    return read_class_names(file) if file else parse_classes(values) or []

@@ -23,7 +23,7 @@ def _print_version(wanted: bool) -> None:
 def _before_any_command(
     version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
 ) -> None:
-    """Run a tracker or a detector on the cheapest engine that is good enough."""
+    """Detect and track objects for robots, running the network only as often as it is needed."""
     show_logs()
 
 

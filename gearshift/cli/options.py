@@ -30,6 +30,9 @@ StartOption = Annotated[
 FramesOption = Annotated[
     int | None, typer.Option("--frames", metavar="N", min=1, help="Read at most this many frames of each clip.")
 ]
+ClipFramesOption = Annotated[
+    int | None, typer.Option("--frames", "--max-frames", min=2, help="Use only so many frames of each clip.")
+]
 RegionOption = Annotated[
     str | None, typer.Option("--region", metavar="X,Y,W,H", help="Look only in this box of the frame, in pixels.")
 ]

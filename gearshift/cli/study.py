@@ -6,7 +6,6 @@ from typing import Annotated
 import typer
 
 from gearshift.cli import options
-from gearshift.cli.bench import ClipFramesOption
 from gearshift.cli.console import print_table, progress_bar, say
 from gearshift.runtime.support.errors import UsageError
 
@@ -28,7 +27,7 @@ def command(
         Path | None, typer.Option(help="For depth: the bundle from before random-depth training.")
     ] = None,
     start: options.StartOption = 0.0,
-    frames: ClipFramesOption = None,
+    frames: options.ClipFramesOption = None,
     region: options.RegionOption = None,
     gflops: Annotated[
         list[str] | None, typer.Option(metavar="TIER=N", help="For replay: the cost of a file that is not YOLOv8's.")

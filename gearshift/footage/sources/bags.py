@@ -40,10 +40,8 @@ class Bag(Source):
             self._stamped = len({stamp_s for stamp_s, _ in stamped}) > (len(sample) > 1)
             self._delay_s = median(at_s - stamp_s for stamp_s, at_s in stamped) if self._stamped else 0.0
             stated_fps = _rate_of([time_s for _, time_s in self._timed(sample)])
-            self.fps, self.fps_is_assumed = (
-                fps or stated_fps or ASSUMED_FPS,
-                not (fps or stated_fps) and len(sample) > 1,
-            )
+            self.fps = fps or stated_fps or ASSUMED_FPS
+            self.fps_is_assumed = not (fps or stated_fps) and len(sample) > 1
             self._opened = opened.pop_all()
 
     def close(self) -> None:

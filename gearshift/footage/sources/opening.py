@@ -9,13 +9,7 @@ import cv2
 from gearshift.footage.folders import files_ending_in
 from gearshift.footage.sources.bags import BAG_SUFFIXES, Bag, is_bag
 from gearshift.footage.sources.images import IMAGE_SUFFIXES, ImageSequence, images_of, require_one_page, stated_fps
-from gearshift.footage.sources.live import (
-    PATIENCE_S,
-    LiveSource,
-    camera_address,
-    url_address,
-    without_credentials,
-)
+from gearshift.footage.sources.live import PATIENCE_S, LiveSource, camera_address, url_address, without_credentials
 from gearshift.footage.sources.opencv import opencv_text
 from gearshift.footage.sources.pipelines import open_pipeline
 from gearshift.footage.sources.source import MAX_FPS, Source, is_frame_rate, warn_of_assumed_rate
@@ -72,10 +66,7 @@ def open_whole(spec: SourceSpec, topic: str | None, fps: float | None, patience_
     if path.suffix.lower() in IMAGE_SUFFIXES:
         require_one_page(path)
         return ImageSequence(str(path), [path], fps)
-    from gearshift.footage.sources.video import (  # here, since only videos need PyAV
-        Video,
-        VideoFile,
-    )
+    from gearshift.footage.sources.video import Video, VideoFile  # here, since only videos need PyAV
 
     return VideoFile(path, fps) if path.is_file() else Video(str(path.absolute()), str(path), fps)
 

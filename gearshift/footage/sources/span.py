@@ -21,7 +21,7 @@ class Span(Source):
     """At most `frames` frames, from `start_s` after the first. Each keeps its index and its time."""
 
     def __init__(self, whole: Source, start_s: float, frames: int | None) -> None:
-        self.name, self.fps, self.live = whole.name, whole.fps, whole.live
+        self.name, self.fps, self.fps_is_assumed, self.live = whole.name, whole.fps, whole.fps_is_assumed, whole.live
         self._whole, self._start_s, self._limit = whole, start_s, frames
         self._first = 0 if whole.live else whole.index_at(start_s)
         left = None if whole.frame_count is None else whole.frame_count - self._first
