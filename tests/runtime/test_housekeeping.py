@@ -4,11 +4,14 @@ import os
 import subprocess
 import sys
 import time
+from unittest import mock
 
 import pytest
 
 from gearshift.runtime.support import cache
-from gearshift.runtime.support.files import atomic_path, write_atomically
+from gearshift.runtime.support.errors import OutputError
+from gearshift.runtime.support.files import atomic_path, cache_dir, write_atomically
+from gearshift.runtime.support.ownership import require_ours
 
 WRITER = """
 import sys
@@ -78,3 +81,17 @@ def test_engines_of_every_environment_share_one_limit_and_those_of_this_month_st
     paths = [stored(f"engines/{days}/{'a' * 64}.engine", days) for days in (1, 10, 20, 40, 400)]
     cache.trim_cache("engines")
     assert [path.exists() for path in paths] == [True, True, True, False, False]
+
+
+def test_a_tilde_in_the_caches_name_is_the_home(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setenv("GEARSHIFT_CACHE", "~/robot")
+    assert cache_dir() == tmp_path / "robot"
+
+
+def test_a_user_without_a_home_has_no_cache_and_gets_our_own_errors(tmp_path, monkeypatch):
+    for name in ("HOME", "GEARSHIFT_CACHE", "XDG_CACHE_HOME"):
+        monkeypatch.delenv(name, raising=False)
+    (tmp_path / "boxes.txt").touch()
+    with mock.patch("pwd.getpwuid", side_effect=KeyError), pytest.raises(OutputError, match="Choose another name"):
+        require_ours(tmp_path / "boxes.txt")

@@ -45,7 +45,7 @@ class Bundle:
 
     def read_graph(self, graph: str) -> bytes:
         """Return an ONNX graph's bytes."""
-        return _read_stored(self.path, self.manifest.graphs[graph])
+        return _read_stored(self.path, self.manifest.graphs[graph], "Copy or export the bundle again.")
 
     def require_task(self, task: Task) -> None:
         """Refuse a bundle made for the other task."""
@@ -90,7 +90,7 @@ def _why_no_bundle(folder: Path) -> str:
     return f"{folder} {found}. Make a bundle with `gearshift export`."
 
 
-def _read_stored(folder: Path, file: StoredFile) -> bytes:
+def _read_stored(folder: Path, file: StoredFile, remedy: str) -> bytes:
     path = folder / file.name
     try:
         require(path.is_file(), "it is missing")
@@ -98,17 +98,18 @@ def _read_stored(folder: Path, file: StoredFile) -> bytes:
         data = path.read_bytes()
         require(sha256_of(data) == file.sha256, "it differs from the hash in the manifest")
     except (OSError, ValueError) as error:
-        raise BundleError(f"Cannot use {path}: {error}. Copy the bundle again, or make it anew.") from error
+        raise BundleError(f"Cannot use {path}: {error}. {remedy}") from error
     return data
 
 
 def _read_calibration(folder: Path, manifest: Manifest) -> Calibration | None:
     if manifest.calibration is None:
         return None
-    remedy = "Run `gearshift calibrate` on it again."
+    remedy = "Copy the bundle again, or run `gearshift calibrate` on it."
     try:
-        plain = json.loads(_read_stored(folder, manifest.calibration.settings))
-        with np.load(io.BytesIO(_read_stored(folder, manifest.calibration.arrays)), allow_pickle=False) as arrays:
+        plain = json.loads(_read_stored(folder, manifest.calibration.settings, remedy))
+        packed = io.BytesIO(_read_stored(folder, manifest.calibration.arrays, remedy))
+        with np.load(packed, allow_pickle=False) as arrays:
             calibration = from_plain(Calibration, plain, dict(arrays))
     except (OSError, EOFError, TypeError, ValueError, RecursionError, zipfile.BadZipFile) as error:
         raise BundleError(f"The calibration in {folder} is damaged: {error}. {remedy}") from error

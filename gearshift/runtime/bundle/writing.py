@@ -3,8 +3,8 @@
 import io
 import json
 import logging
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -44,37 +44,48 @@ def write_bundle(
     notice: str = "",
     conf: float = Manifest.conf,
 ) -> Bundle:
-    """Write a bundle of `tiers`, weakest first. An earlier calibration stays only if the networks are the same."""
+    """Write a bundle of `tiers`, weakest first. An earlier calibration stays only if it still holds."""
     check_destination(folder)
-    earlier = _earlier_manifest(folder)
     try:
         stored = {name: _stored(name, "onnx", data) for name, data in graphs.items()}
         task: Task = "track" if tracker else "detect"
         manifest = Manifest(task, tuple(tiers), stored, tuple(class_names), tracker, notice, conf)
     except ValueError as error:
         raise ModelError(f"Cannot make this bundle: {error}.") from error
-    if earlier and earlier.calibration:
-        if (earlier.networks_digest, earlier.tracker) == (manifest.networks_digest, tracker):
-            manifest = replace(manifest, calibration=earlier.calibration)
-        else:
-            logger.warning("The calibration in %s belonged to other networks. Run `gearshift calibrate` again.", folder)
-    _commit(folder, manifest, {stored[name].name: data for name, data in graphs.items()})
+    with _sole_writer(folder):
+        manifest = replace(manifest, calibration=_lasting_calibration(folder, manifest))
+        _commit(folder, manifest, {stored[name].name: data for name, data in graphs.items()})
     return open_bundle(folder, with_calibration=False)
 
 
 def write_calibration(folder: Path, calibration: Calibration) -> Bundle:
     """Replace a bundle's calibration."""
-    manifest = read_manifest(folder)
-    if manifest.networks_digest != calibration.networks_digest:
-        raise CalibrationError(f"{folder} was exported again while it was being calibrated. Calibrate it again.")
     arrays: dict[str, np.ndarray] = {}
     settings = _json_bytes(to_plain(calibration, arrays))
     packed = io.BytesIO()
     np.savez(packed, **arrays)  # type: ignore[arg-type]
     files = CalibrationFiles(_stored("calibration", "json", settings), _stored("calibration", "npz", packed.getvalue()))
     contents = {files.settings.name: settings, files.arrays.name: packed.getvalue()}
-    _commit(folder, replace(manifest, calibration=files), contents)
+    with _sole_writer(folder):
+        manifest = read_manifest(folder)
+        if manifest.networks_digest != calibration.networks_digest:
+            raise CalibrationError(f"{folder} was exported again while it was being calibrated. Calibrate it again.")
+        _commit(folder, replace(manifest, calibration=files), contents)
     return open_bundle(folder)
+
+
+def _lasting_calibration(folder: Path, manifest: Manifest) -> CalibrationFiles | None:
+    """Return the folder's calibration, if it is whole and was made for these networks, fed in this way."""
+    earlier = _earlier_manifest(folder)
+    if not (earlier and earlier.calibration):
+        return None
+    was, now = ((one.networks_digest, one.tracker, [tier.stretch for tier in one.tiers]) for one in (earlier, manifest))
+    with suppress(BundleError, CalibrationError):
+        if was == now and open_bundle(folder).calibration:
+            return earlier.calibration
+    cause = "was damaged" if was == now else "belonged to other networks"
+    logger.warning("The calibration in %s %s. Run `gearshift calibrate` again.", folder, cause)
+    return None
 
 
 def _stored(stem: str, suffix: str, data: bytes) -> StoredFile:
@@ -93,15 +104,20 @@ def _earlier_manifest(folder: Path) -> Manifest | None:
         return None
 
 
-def _commit(folder: Path, manifest: Manifest, contents: Mapping[str, bytes]) -> None:
-    # The lock keeps a second writer from sweeping away the files of the first.
+@contextmanager
+def _sole_writer(folder: Path) -> Iterator[None]:
+    """Keep a second writer from sweeping away the files that the first is about to list."""
     with writing(folder), FileLock(folder / LOCK_NAME):
-        try:
-            for name, data in contents.items():
-                write_atomically(folder / name, data)
-            write_atomically(folder / MANIFEST_NAME, _json_bytes(to_plain(manifest)))
-        finally:
-            _remove_unlisted(folder)
+        yield
+
+
+def _commit(folder: Path, manifest: Manifest, contents: Mapping[str, bytes]) -> None:
+    try:
+        for name, data in contents.items():
+            write_atomically(folder / name, data)
+        write_atomically(folder / MANIFEST_NAME, _json_bytes(to_plain(manifest)))
+    finally:
+        _remove_unlisted(folder)
 
 
 def _remove_unlisted(folder: Path) -> None:

@@ -78,6 +78,8 @@ def sha256_of(data: bytes) -> str:
 
 def cache_dir() -> Path:
     """Return where engines and recordings are kept, since a bundle may be read-only."""
-    if chosen := os.environ.get("GEARSHIFT_CACHE"):
-        return Path(chosen)
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "gearshift"
+    chosen = os.environ.get("GEARSHIFT_CACHE") or Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "gearshift")
+    try:
+        return Path(chosen).expanduser()  # systemd and Docker leave a ~ as it is
+    except RuntimeError:  # a user without a home fares as one whose home cannot be written
+        return Path("/nonexistent", chosen)
