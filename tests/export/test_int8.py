@@ -12,6 +12,7 @@ from gearshift.export.graphs.handling import GraphRunner, simplify
 from gearshift.export.graphs.parity import overall_error
 from gearshift.export.graphs.precision import PRECISIONS, to_int8
 from gearshift.export.yolo import export_yolo
+from gearshift.runtime.backends.host.onnx_graphs import OnnxGraph
 from tests.export.models import enliven, footage, random_yolo, save, tiny_config
 
 COPIES = ("Concat", "Split", "MaxPool", "Resize")
@@ -125,6 +126,17 @@ def test_one_stray_value_does_not_coarsen_all_the_others():
     rows[-1, 0, 0] = 10
     [stray] = set(scales_of(to_int8("g", model, [{"x": each} for each in rows]).graph).values())
     assert 0.95 < 127 * full <= 1 < 127 * stray < 6
+
+
+@pytest.mark.parametrize("heads", [(), (4,)], ids=["one matrix", "one for each head"])
+def test_the_cpu_computes_an_int8_graph_as_it_is_written(heads):
+    header = '<ir_version: 8, opset_import: ["" : 17]> g (float[4, 2, 8] x) => (float[4, 2, 8] y)'
+    model, random = parser.parse_model(header + " { y = MatMul(x, w) }"), np.random.default_rng(0)
+    model.graph.initializer.append(numpy_helper.from_array(random.normal(size=(*heads, 8, 8)).astype("f"), "w"))
+    samples = [{"x": each} for each in random.normal(size=(32, 4, 2, 8)).astype("f")]
+    converted = to_int8("g", simplify("g", model), samples)
+    [found] = OnnxGraph("g", converted.SerializeToString(), threads=1).run(None, samples[0])
+    np.testing.assert_allclose(found, GraphRunner("g", converted)(samples[0])["y"], atol=1e-5)
 
 
 def test_a_tap_does_not_take_its_layer_out_of_int8():

@@ -11,10 +11,9 @@ import numpy as np
 from gearshift.export.engines.scenes import Moment, drawn_frame, grain, ground, pursuit
 from gearshift.export.engines.search import Painting, blank_figure, paintings
 from gearshift.runtime.backends.crop import Cropper, crop_around
-from gearshift.runtime.backends.host.onnx_graphs import default_threads
+from gearshift.runtime.backends.host.onnx_graphs import OnnxGraph
 from gearshift.runtime.bundle.manifest import Tier, TrackerSettings
 from gearshift.runtime.bundle.reading import Bundle
-from gearshift.runtime.support.errors import BundleError
 from gearshift.runtime.support.progress import Progress
 
 SEARCH_GFLOPS = 1000
@@ -34,33 +33,19 @@ Run = Callable[[Tensors], Tensors]
 
 
 class Reference:
-    """A graph on the CPU, computed as it is written."""
+    """A bundle's graph on the CPU."""
 
     def __init__(self, bundle: Bundle, graph: str) -> None:
-        import onnxruntime as ort
-
-        options = ort.SessionOptions()
-        options.intra_op_num_threads, options.log_severity_level = default_threads(), 4
-        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-        # The CPU's own INT8 kernels round elsewhere than the graph says, and overflow on some processors.
-        options.add_session_config_entry("session.disable_quant_qdq", "1")
-        self._graph, data = graph, bundle.read_graph(graph)
-        try:
-            self._session = ort.InferenceSession(data, options, providers=["CPUExecutionProvider"])
-        except Exception as error:  # ONNX Runtime's exceptions share no base
-            raise BundleError(f"ONNX Runtime cannot load {graph}: {error}. Export it again.") from error
-        self._outputs = [item.name for item in self._session.get_outputs()]
+        self._graph = OnnxGraph(graph, bundle.read_graph(graph))
+        self._outputs = [item.name for item in self._graph.session.get_outputs()]
 
     def taken_from(self, offered: Tensors) -> Tensors:
         """Return those of the inputs on offer that this graph has."""
-        return {item.name: offered[item.name] for item in self._session.get_inputs() if item.name in offered}
+        return {item.name: offered[item.name] for item in self._graph.session.get_inputs() if item.name in offered}
 
     def __call__(self, inputs: Tensors) -> Tensors:
         """Return every output."""
-        try:
-            return dict(zip(self._outputs, self._session.run(self._outputs, inputs), strict=True))
-        except Exception as error:
-            raise BundleError(f"{self._graph} does not fit the manifest: {error}. Export it again.") from error
+        return dict(zip(self._outputs, self._graph.run(self._outputs, inputs), strict=True))
 
 
 @dataclass(frozen=True)

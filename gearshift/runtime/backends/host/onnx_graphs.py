@@ -57,6 +57,9 @@ class OnnxGraph:
         options.log_severity_level = 4  # failures reach us as exceptions
         # An idle tier's threads must not spin: they would starve the active tier and burn the battery.
         options.add_session_config_entry("session.force_spinning_stop", "1")
+        # ONNX Runtime's own INT8 kernels round elsewhere than a graph says, overflow on some processors, and fail on
+        # weights with several heads.
+        options.add_session_config_entry("session.disable_quant_qdq", "1")
         providers: list = ["CPUExecutionProvider"]
         if cuda_index is not None:
             if CUDA_PROVIDER not in ort.get_available_providers():
