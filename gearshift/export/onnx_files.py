@@ -32,7 +32,15 @@ from gearshift.export.detectors.sizes import (
     model_names,
     parse_aspect,
 )
-from gearshift.export.graphs.handling import OPSET, GraphRunner, copy_of, replace_all, simplify, tensor_types
+from gearshift.export.graphs.handling import (
+    MAX_IR_VERSION,
+    OPSET,
+    GraphRunner,
+    copy_of,
+    replace_all,
+    simplify,
+    tensor_types,
+)
 from gearshift.export.graphs.parity import FP32_TOLERANCE, check_parity, graph_source
 from gearshift.export.graphs.samples import InputSamples, probe_pictures
 from gearshift.runtime.bundle.reading import Bundle
@@ -81,6 +89,7 @@ def export_onnx(
     """
     paths = existing_files(files, "Give the path of a detector's .onnx file.")
     check_sizes(sizes)
+    class_names, taps = ([names] if isinstance(names, str) else names for names in (class_names, taps))
     if len(taps) > MAX_NAMED_TAPS:
         raise UsageError(f"A tier has at most {MAX_NAMED_TAPS} taps, not {len(taps)}. Name fewer.")
     ratio = parse_aspect(aspect)
@@ -179,7 +188,7 @@ def _fixed(model: ModelProto, input_hw: tuple[int, int]) -> ModelProto:
             replace_all(graph.input, [helper.make_tensor_value_info(value.name, tensor.elem_type, (1, 3, *input_hw))])
     del graph.value_info[:]
     replace_all(graph.output, [helper.make_empty_tensor_value_info(value.name) for value in graph.output])
-    fixed.ir_version = max(4, min(fixed.ir_version, 10))
+    fixed.ir_version = max(4, min(fixed.ir_version, MAX_IR_VERSION))
     return fixed
 
 

@@ -61,13 +61,13 @@ class Engines:
         self.close()
 
 
-def as_bundle(source: BundleSource) -> Bundle:
+def as_bundle(source: BundleSource, *, with_calibration: bool = True) -> Bundle:
     """Open a bundle unless it is open. None stands for the starter."""
     if isinstance(source, Bundle):
         return source
     if not isinstance(source, str | os.PathLike | None):
         raise UsageError(f"A bundle is given by its path, not by a {type(source).__name__}.")
-    return open_bundle(STARTER_PATH if source is None else source)
+    return open_bundle(STARTER_PATH if source is None else source, with_calibration=with_calibration)
 
 
 @functools.cache

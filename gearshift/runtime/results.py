@@ -124,17 +124,14 @@ class Detections(FrameReport):
         rows = np.atleast_1d(np.arange(len(self))[which])
         if rows.ndim > 1:
             raise IndexError(f"Pick objects with a mask of shape ({len(self)},), a slice or indices.")
-        picked: dict[str, Any] = {name: column[rows] for name, column in self._columns().items()}
+        picked: dict[str, Any] = {name: column[rows] for name, column in _arrays_of(self).items()}
         return replace(self, trails=tuple(self.trails[row] for row in rows), **picked)
 
     def __iter__(self) -> Iterator[Detection]:
-        columns = {name: rows.tolist() if rows.ndim == 1 else rows.copy() for name, rows in self._columns().items()}
+        columns = {name: rows.tolist() if rows.ndim == 1 else rows.copy() for name, rows in _arrays_of(self).items()}
         for row, (name, trail) in enumerate(zip(self.class_name.tolist(), self.trails, strict=True)):
             values: dict[str, Any] = {key: column[row] for key, column in columns.items()}
             yield Detection(class_name=name, trail=trail, **values)
-
-    def _columns(self) -> dict[str, np.ndarray]:
-        return {name: value for name, value in vars(self).items() if isinstance(value, np.ndarray)}
 
     @property
     def class_name(self) -> np.ndarray:
@@ -164,7 +161,7 @@ class Detections(FrameReport):
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Tracking(FrameReport):
-    """Where the target is in one frame. The array is the caller's."""
+    """Where the target is in one frame. The arrays are the caller's."""
 
     xyxy: np.ndarray
     """(4,) corners in the frame's pixels. While the target is lost, where it was last seen."""
@@ -172,9 +169,9 @@ class Tracking(FrameReport):
     """(2,) of the box's centre, in the picture's pixels a second; 0 while the target is lost."""
     state: State
     confidence: float
-    """From 0 to 1, how sharp the last network's corner heatmaps were; 0 while the target is lost."""
+    """From 0 to 1, how sharp STARK's last heatmaps were, or the detection's own; 0 while the target is lost."""
     presence: float
-    """From 0 to 1, the last network's belief that its box holds the target; NaN without a presence head."""
+    """From 0 to 1, the belief that the box holds the target; NaN for a STARK without a presence head."""
     reacquired: bool
     """Whether a lost target was taken up again on this frame."""
     trail: Trail = field(default=(), repr=False)
@@ -200,6 +197,11 @@ class Tracking(FrameReport):
         return _to_supervision(xyxy[rows], confidence[rows], np.zeros(1, int)[rows], np.ones(1, int)[rows], {})
 
 
+def _arrays_of(result: FrameReport) -> dict[str, np.ndarray]:
+    """Return a result's arrays by name. All else in it is immutable."""
+    return {name: value for name, value in vars(result).items() if isinstance(value, np.ndarray)}
+
+
 def _same(ours: Any, theirs: Any) -> bool:
     if isinstance(ours, np.ndarray | np.floating | float):
         return np.array_equal(ours, theirs, equal_nan=True)
@@ -209,8 +211,9 @@ def _same(ours: Any, theirs: Any) -> bool:
 def _moved(result: Any, timestamp: float) -> tuple[Any, float]:
     """Return a copy of either task's result with its boxes at another time, and how much later that is."""
     elapsed_s = checked_timestamp(timestamp) - result.timestamp
-    xyxy = result.xyxy + np.tile(result.velocity, 2) * elapsed_s
-    return deepcopy(replace(result, timestamp=timestamp, xyxy=xyxy, age_s=result.age_s + elapsed_s)), elapsed_s
+    arrays = {name: array.copy() for name, array in _arrays_of(result).items()}
+    arrays["xyxy"] = result.xyxy + np.tile(result.velocity, 2) * elapsed_s
+    return replace(result, timestamp=float(timestamp), age_s=result.age_s + elapsed_s, **arrays), elapsed_s
 
 
 def _to_supervision(

@@ -92,7 +92,7 @@ def test_rtdetr_is_stretched(tmp_path):
 
 def test_taps_can_be_named(plain, tmp_path):
     bgr, tap = picture(96, 96), "/model.1/act/Mul_output_0"
-    outputs = run_tier(export_onnx(plain[1], tmp_path, taps=[tap]), bgr)
+    outputs = run_tier(export_onnx(plain[1], tmp_path, taps=tap), bgr)
     with torch.no_grad():
         expected = plain[0].model.model[:2](torch.tensor(as_input(bgr)))
     assert outputs.keys() == {"output0", "tap0"}
@@ -183,6 +183,7 @@ def test_bad_files_and_requests_are_explained(plain, tmp_path):
         (next(half.path.glob("*.onnx")), {}, "already in FP16"),
         (plain[1], {"sizes": [64]}, "takes only 96x96"),
         (plain[1], {"class_names": ["one"]}, "has 3 classes, and 1 are named"),
+        (plain[1], {"class_names": "one"}, "has 3 classes, and 1 are named"),
         (save_queries(tmp_path / "a.onnx", Queries()), {}, "Name its classes"),
         (save_queries(tmp_path / "b.onnx", Queries(), ("images", "sizes")), {}, "one FP32 input"),
     ]:

@@ -3,6 +3,7 @@
 import errno
 import json
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -10,8 +11,10 @@ import pytest
 
 from gearshift import Detector, GearshiftError
 from gearshift.runtime.bundle.reading import open_bundle
+from gearshift.runtime.bundle.writing import write_bundle
 from tests.doubles.street import street
 from tests.doubles.tiny_bundles import detector_bundle
+from tests.engines.bundles import with_scores_times
 
 
 @pytest.fixture
@@ -67,6 +70,11 @@ def test_a_manifest_saved_by_a_windows_editor_reads_the_same(folder):
     assert open_bundle(folder).manifest == before
 
 
+def test_one_class_whose_scores_are_not_numbers_is_no_empty_road(folder, tmp_path):
+    with pytest.raises(GearshiftError, match="not numbers"):
+        Detector(with_scores_times(open_bundle(folder), tmp_path / "nan", [1, 1, np.nan]), device="cpu")
+
+
 def test_running_writes_nothing_into_a_bundle(folder):
     before = contents(folder)
     assert len(Detector(folder, device="cpu").update(street(0))) == 2
@@ -79,6 +87,29 @@ def test_writing_again_removes_our_old_files_and_keeps_the_users(folder):
     bundle = detector_bundle(folder, sizes=[(32, 48)])
     ours = {"manifest.json", *(file.name for file in bundle.manifest.files)}
     assert set(contents(folder)) == ours | {"notes.txt", "model.0123456789ab.onnx"}
+
+
+@pytest.fixture
+def calibrated(tmp_path):
+    return open_bundle(shutil.copytree(Path(__file__).parents[1] / "fixtures/format-1/detector", tmp_path / "bundle"))
+
+
+def written_again(bundle, **changes):
+    tiers = [replace(tier, **changes) for tier in bundle.manifest.tiers]
+    graphs = {name: bundle.read_graph(name) for name in bundle.manifest.graphs}
+    return open_bundle(write_bundle(bundle.path, tiers, graphs, class_names=bundle.manifest.class_names).path)
+
+
+def test_a_calibration_outlasts_the_same_export_but_not_one_that_feeds_the_same_graphs_otherwise(calibrated, caplog):
+    assert written_again(calibrated).calibration.candidates == calibrated.calibration.candidates and not caplog.text
+    assert written_again(calibrated, stretch=True).calibration is None and "calibrate` again" in caplog.text
+
+
+def test_a_damaged_calibration_names_its_remedy_and_does_not_outlast_an_export(calibrated, caplog):
+    next(calibrated.path.glob("*.npz")).unlink()
+    with pytest.raises(GearshiftError, match=r"missing.* `gearshift calibrate`"):
+        open_bundle(calibrated.path)
+    assert written_again(calibrated).calibration is None and "was damaged" in caplog.text
 
 
 def test_a_folder_of_someone_elses_is_refused(tmp_path):

@@ -3,6 +3,7 @@
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -10,8 +11,10 @@ import numpy as np
 import pytest
 
 import gearshift
+from gearshift.runtime.bundle.calibration import OtherSetting
+from gearshift.runtime.bundle.options import Floors, class_ids
 from gearshift.runtime.bundle.reading import STARTER_PATH, open_bundle
-from gearshift.runtime.policies.choosing import costs_here
+from gearshift.runtime.policies.choosing import costs_here, make_policy
 from gearshift.runtime.policies.registry import name_of, parse
 from tests.doubles.street import play, street
 
@@ -83,6 +86,36 @@ def test_a_policy_that_names_an_unknown_tier_is_refused_with_the_known_ones(tiny
         gearshift.Detector(tiny_detector, policy, "cpu")
 
 
+def test_an_object_that_does_not_inherit_may_change_its_settings_as_it_goes(tiny_detector):
+    class Thrifty:
+        def choose(self, signals):
+            self.floor_tier = "tiny-80"
+            return "coast"
+
+    results = play(gearshift.Detector(tiny_detector, Thrifty(), "cpu"), map(street, range(12)))
+    assert [found.tier for found in results if found.reason == "floor"] == ["tiny-80"]
+
+
+@pytest.mark.parametrize(
+    ("classes", "skips"), [("red", True), ("green", True), (["green", "blue"], True), ("blue", False)]
+)
+def test_auto_does_not_skip_for_another_class_that_the_footage_hardly_showed(classes, skips, caplog):
+    bundle = open_bundle(STORED / "detector")
+    own = bundle.calibration
+    every_class = OtherSetting(replace(own.options, classes=None), own.candidates, unverified_classes=("blue",))
+    for_red = replace(
+        own, options=replace(own.options, classes=(0,)), unverified_classes=(), other_settings=(every_class,)
+    )
+    options = replace(own.options, classes=class_ids(classes, bundle.manifest.class_names))
+    assert make_policy("auto", replace(bundle, calibration=for_red), Floors(), options, None).coasts == skips
+    assert ("saw too little of blue" in caplog.text) != skips
+
+
+@pytest.mark.parametrize(("name", "ids"), [("crane", (0, 2)), ("CRANE", (0, 1, 2)), ("caf\u00e9", (3,))])
+def test_a_name_means_every_class_that_is_so_called(name, ids):
+    assert class_ids(name, ["crane", "Crane", "crane", "cafe\u0301"]) == ids
+
+
 def test_a_new_policy_is_one_new_file(tiny_detector, tmp_path):
     package = shutil.copytree(
         Path(gearshift.__file__).parent, tmp_path / "gearshift", ignore=shutil.ignore_patterns("starter")
@@ -90,7 +123,7 @@ def test_a_new_policy_is_one_new_file(tiny_detector, tmp_path):
     (package / "runtime/policies/rarely.py").write_text(NEW_POLICY)
     program = f"""
 import gearshift, numpy
-detector = gearshift.Detector({str(getattr(tiny_detector, "path", tiny_detector))!r}, "rarely", "cpu", fps=30)
+detector = gearshift.Detector({str(tiny_detector)!r}, "rarely", "cpu", fps=30)
 print(*(detector.update(numpy.full((64, 64), 99, "uint8")).tier for _ in range(5)))
 """
     run = subprocess.run([sys.executable, "-c", program], cwd=tmp_path, capture_output=True, text=True)

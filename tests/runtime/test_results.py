@@ -45,6 +45,11 @@ def test_a_mask_gives_a_copy(found):
     assert found.xyxy[0, 0] == 40
 
 
+def test_a_result_at_another_time_shares_no_array_with_the_first(found):
+    arrays = {name: value for name, value in vars(found.at(1.0)).items() if isinstance(value, np.ndarray)}
+    assert "velocity" in arrays and not any(np.shares_memory(arrays[name], getattr(found, name)) for name in arrays)
+
+
 @pytest.mark.parametrize("which", [2, [True], "car", None, 0.5, (0, 1)])
 def test_a_wrong_index_is_refused(found, which):
     with pytest.raises(IndexError):

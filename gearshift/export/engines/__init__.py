@@ -18,8 +18,8 @@ from gearshift.runtime.backends.devices import parse_device
 from gearshift.runtime.backends.gpu.cuda import Gpu
 from gearshift.runtime.backends.gpu.engine_cache import TIMINGS, EngineCache, Environment
 from gearshift.runtime.backends.software import import_tensorrt, one_line
-from gearshift.runtime.bundle.reading import STARTER_PATH, Bundle, open_bundle
-from gearshift.runtime.engines import BundleSource
+from gearshift.runtime.bundle.reading import Bundle
+from gearshift.runtime.engines import BundleSource, as_bundle
 from gearshift.runtime.support.errors import ModelError, OutputError, UsageError
 from gearshift.runtime.support.files import remove_abandoned
 from gearshift.runtime.support.progress import Progress, silent
@@ -110,9 +110,7 @@ def try_building(bundle: BundleSource = None, *, progress: Progress = silent) ->
 
 def open_graphs(bundle: BundleSource) -> Bundle:
     """Open a bundle for its graphs alone, whatever state its calibration is in. None stands for the starter."""
-    if isinstance(bundle, Bundle):
-        return bundle
-    return open_bundle(STARTER_PATH if bundle is None else bundle, with_calibration=False)
+    return as_bundle(bundle, with_calibration=False)
 
 
 def gpu_index(device: str) -> int:

@@ -1,4 +1,4 @@
-"""The one interface behind which the host, the GPU and a recording answer frames."""
+"""The one interface behind which the host and the GPU answer frames, and the errors that both give."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -10,6 +10,7 @@ from gearshift.runtime.bundle.manifest import Tier
 from gearshift.runtime.bundle.options import DetectOptions
 from gearshift.runtime.images.frames import Frame
 from gearshift.runtime.scores.bank import Bank
+from gearshift.runtime.support.errors import CalibrationError, DeviceError, UsageError
 from gearshift.runtime.support.stopwatch import Stopwatch
 
 MAX_SCORED = 50
@@ -127,3 +128,18 @@ class Backend(Protocol):
 
     def close(self) -> None:
         """Free the device. Using a lane afterwards raises."""
+
+
+def closed_error() -> UsageError:
+    """Return the error for using a back end that was closed."""
+    return UsageError("These engines are closed. Load the bundle again.")
+
+
+def not_numbers_error(tier: Tier) -> DeviceError:
+    """Return the error for a detector's NaN or infinity. An empty answer would pass for a clear road."""
+    return DeviceError(f"{tier.name} gave values that are not numbers. Export it again in FP32.")
+
+
+def unfit_bank_error(tier: Tier) -> CalibrationError:
+    """Return the error for a bank that is not as wide as its tier's last tap."""
+    return CalibrationError(f"The bank of {tier.name} does not fit its features. Calibrate the bundle again.")

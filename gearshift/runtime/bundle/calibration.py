@@ -87,6 +87,7 @@ class OtherSetting:
 
     options: DetectOptions
     candidates: tuple[Candidate, ...]
+    unverified_classes: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -180,18 +181,19 @@ class Calibration:
         assert self.options is not None
         settings = [OtherSetting(self.options, self.candidates), *self.other_settings]
         classes = self.options.classes if _among(options.classes, self.options.classes) else None
-        by_conf = {each.options.conf: each.candidates for each in settings if each.options.classes == classes}
+        by_conf = {each.options.conf: each for each in settings if each.options.classes == classes}
         below = max((conf for conf in by_conf if conf <= options.conf + 1e-6), default=None)
         above = min((conf for conf in by_conf if conf >= options.conf - 1e-6), default=None)
         if below is None or above is None:
             return None
-        passed = {each.recipe: each.least_agreement for each in by_conf[above] if not each.rejection}
+        passed = {each.recipe: each.least_agreement for each in by_conf[above].candidates if not each.rejection}
         both = [
             replace(each, least_agreement=min(each.least_agreement, passed[each.recipe]))
-            for each in by_conf[below]
+            for each in by_conf[below].candidates
             if each.recipe in passed
         ]
-        return replace(self, candidates=tuple(both))
+        unverified = self.unverified_classes + by_conf[below].unverified_classes + by_conf[above].unverified_classes
+        return replace(self, candidates=tuple(both), unverified_classes=unverified)
 
 
 def _among(classes: tuple[int, ...] | None, others: tuple[int, ...] | None) -> bool:

@@ -1,7 +1,8 @@
 """The settings that a calibration is made for: which detections count, and the safety floors."""
 
+import unicodedata
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from difflib import get_close_matches
 from numbers import Integral, Real
 
@@ -50,6 +51,10 @@ class DetectOptions:
         """A box over this is believed at once."""
         return self.conf + SURE_SHARE * (1 - self.conf)
 
+    def with_weak_boxes(self) -> "DetectOptions":
+        """Return options that keep the weak boxes too. Those come last, and cannot suppress the ones that count."""
+        return replace(self, conf=self.weak_conf)
+
     def __post_init__(self) -> None:
         for name, value in (("conf", self.conf), ("iou", self.iou)):
             if not (isinstance(value, Real) and 0 <= value <= 1):
@@ -84,26 +89,32 @@ def class_ids(classes: Classes, class_names: Sequence[str]) -> tuple[int, ...] |
     wanted = list(classes) if isinstance(classes, Iterable) and not isinstance(classes, str) else [classes]
     if not wanted:
         raise UsageError("classes is empty, so nothing could be found. Name a class, or pass None for all.")
-    return tuple(sorted({_class_id(item, class_names) for item in wanted}))
+    return tuple(sorted({number for item in wanted for number in _ids_of(item, class_names)}))
 
 
-def _class_id(item: int | str, class_names: Sequence[str]) -> int:
+def _ids_of(item: int | str, class_names: Sequence[str]) -> list[int]:
+    """Return the classes that a name or a number means. Several may share a name."""
     text = str(item).strip()
-    folded = [name.casefold() for name in class_names]
-    if isinstance(item, str) and text.casefold() in folded:
-        return class_names.index(text) if text in class_names else folded.index(text.casefold())
+    alike = [number for number, name in enumerate(class_names) if _folded(name) == _folded(text)]
+    if isinstance(item, str) and alike:
+        return [number for number in alike if class_names[number] == text] or alike
     if text.isdecimal() and int(text) < len(class_names):
-        return int(text)
-    near = _names_like(text.casefold(), class_names) or class_names[:8]
+        return [int(text)]
+    near = _names_like(_folded(text), class_names) or class_names[:8]
     raise UsageError(
         f"This detector has no class {item!r}. Give a number below {len(class_names)} or a name such as "
         f"{', '.join(near)}."
     )
 
 
+def _folded(name: str) -> str:
+    """Return a name without its case, and with each accent in the one form: macOS stores them apart."""
+    return unicodedata.normalize("NFC", name).casefold()
+
+
 def _names_like(word: str, class_names: Sequence[str]) -> list[str]:
     """Return the classes that a word may mean, else those that contain it or are spelt like it."""
-    by_folded = {name.casefold(): name for name in class_names}
+    by_folded = {_folded(name): name for name in class_names}
     senses = [[name, *words.split()] for name, words in _EVERYDAY_WORDS.items()]
     meant = [name for name in by_folded if any(word in sense and name in sense for sense in senses)]
     holding = [name for name in by_folded if word in name.split()]

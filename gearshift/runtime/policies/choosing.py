@@ -19,6 +19,7 @@ logger = logging.getLogger(__name__)
 
 CLEARLY_DEARER = 1.5
 """A few timings at load cannot tell apart candidates whose costs are nearer than this."""
+_SETTINGS = [name for name, value in vars(Policy).items() if not (name.startswith("_") or callable(value))]
 
 
 class Chooser(Protocol):
@@ -43,9 +44,8 @@ def make_policy(
     if not isinstance(choice, str):
         return _with_known_tiers(choice if isinstance(choice, Policy) else _Adopted(choice), bundle)
     if choice.strip() == AUTO:
-        return _auto(bundle, floors, options, local_ms, realtime) or FixedPolicy(
-            bundle.manifest.strongest, guarded=True
-        )
+        calibrated = _auto(bundle, floors, options, local_ms, realtime)
+        return calibrated or FixedPolicy(bundle.manifest.strongest, guarded=True)
     recipe = parse(choice, bundle.manifest)
     policy = build(recipe, bundle.calibration)
     if family_of(recipe).fitted and (mismatch := _mismatch(bundle, None, options)):
@@ -109,13 +109,16 @@ def _mismatch(bundle: Bundle, floors: Floors | None, options: DetectOptions | No
         if abs(options.iou - fitted.iou) > 1e-6:
             return f"The calibration was made with iou={fitted.iou:g}, not {options.iou:g}"
         if not calibration.judged_for(replace(options, conf=fitted.conf)):
-            return f"The calibration covers only classes={list(fitted.classes or ())}"
-        if not calibration.judged_for(options):
+            return f"The calibration covers only {', '.join(_class_names(bundle, fitted))}"
+        if not (judged := calibration.judged_for(options)):
             return f"The calibration was made with conf={fitted.conf:g}, and was not judged for {options.conf:g}"
-        names = [bundle.manifest.class_names[index] for index in options.classes or ()]
-        if names and set(names) <= set(calibration.unverified_classes):
+        if (names := _class_names(bundle, options)) and set(names) <= set(judged.unverified_classes):
             return f"The calibration saw too little of {', '.join(names)}"
     return ""
+
+
+def _class_names(bundle: Bundle, options: DetectOptions) -> list[str]:
+    return [name for number, name in enumerate(bundle.manifest.class_names) if number in (options.classes or ())]
 
 
 class _Adopted(Policy):
@@ -125,13 +128,18 @@ class _Adopted(Policy):
         if isinstance(chooser, type) or not callable(getattr(chooser, "choose", None)):
             raise UsageError(f"A policy is a name or an object with a choose(signals) method, not {chooser!r}.")
         self._chooser = chooser
-        for name, default in vars(Policy).items():
-            if not (name.startswith("_") or callable(default)):
-                setattr(self, name, getattr(chooser, name, default))
+        self._copy_settings()
 
     def choose(self, signals: Signals) -> str:
-        return self._chooser.choose(signals)
+        tier = self._chooser.choose(signals)
+        self._copy_settings()  # it may change them as it goes, as `watch` does
+        return tier
 
     def reset(self) -> None:
         if hasattr(self._chooser, "reset"):
             self._chooser.reset()
+        self._copy_settings()
+
+    def _copy_settings(self) -> None:
+        for name in _SETTINGS:
+            setattr(self, name, getattr(self._chooser, name, getattr(Policy, name)))

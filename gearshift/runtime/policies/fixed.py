@@ -45,8 +45,8 @@ def _schedules_worth_trying(calibration: Calibration, search: SearchRange) -> li
         for by_flow in ((True, False) if calibration.options else (True,))
         for frames in search.periods
     ]
-    brief = [frames for frames in (2, 3) if frames <= longest]
-    return recipes + [Recipe("every", tier, frames) for tier in calibration.ladder[:-1] for frames in brief]
+    waits = [frames for frames in ((2, 3) if calibration.options else search.periods) if frames <= longest]
+    return recipes + [Recipe("every", tier, frames) for tier in calibration.ladder[:-1] for frames in waits]
 
 
 register(

@@ -112,10 +112,4 @@ def _build(recipe: Recipe, calibration: Calibration) -> Policy | None:
     return PricedPolicy(ladder[ladder.index(recipe.tier) :], model, recipe.price)
 
 
-register(
-    Family(
-        "priced:{price:g}:{tier}",
-        fitted=_build,
-        in_words="coasts until a network is worth its price",
-    )
-)
+register(Family("priced:{price:g}:{tier}", fitted=_build, in_words="coasts until a network is worth its price"))

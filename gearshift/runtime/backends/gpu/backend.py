@@ -4,14 +4,14 @@ import weakref
 from collections.abc import Mapping
 from typing import TypeVar
 
-from gearshift.runtime.backends.base import DetectorLane, TrackerLane
+from gearshift.runtime.backends.base import DetectorLane, TrackerLane, closed_error
 from gearshift.runtime.backends.gpu.cuda import Gpu
 from gearshift.runtime.backends.gpu.detector_lane import GpuDetectorLane
 from gearshift.runtime.backends.gpu.engine_cache import EngineCache, Environment, build_command
 from gearshift.runtime.backends.gpu.engine_set import EngineSet
 from gearshift.runtime.backends.gpu.feed import FrameFeed
 from gearshift.runtime.backends.gpu.kernels import Kernels
-from gearshift.runtime.backends.gpu.lane import GpuLane, Residents, closed_error
+from gearshift.runtime.backends.gpu.lane import GpuLane, Residents
 from gearshift.runtime.backends.gpu.tracker_lane import GpuTrackerLane
 from gearshift.runtime.backends.software import import_tensorrt
 from gearshift.runtime.bundle.options import DetectOptions

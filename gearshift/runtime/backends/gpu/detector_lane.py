@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import cv2
 import numpy as np
 
-from gearshift.runtime.backends.base import MAX_SCORED, RawDetections
+from gearshift.runtime.backends.base import MAX_SCORED, RawDetections, not_numbers_error, unfit_bank_error
 from gearshift.runtime.backends.gpu.cuda import Step
 from gearshift.runtime.backends.gpu.feed import MAX_UPLOAD_RATIO, await_producer
 from gearshift.runtime.backends.gpu.kernels import LETTERBOX_JOB, found_dtype
@@ -18,7 +18,6 @@ from gearshift.runtime.bundle.options import DetectOptions
 from gearshift.runtime.images.frames import Frame
 from gearshift.runtime.images.looks import looks_of, swatches_of
 from gearshift.runtime.scores.bank import Bank
-from gearshift.runtime.support.errors import CalibrationError, DeviceError
 from gearshift.runtime.support.stopwatch import Stopwatch
 
 
@@ -51,7 +50,7 @@ class GpuDetectorLane(GpuLane):
         self._fetch = self._gpu.copying(found, self._found)
         self._counts, self._scores, self._rows = found["counts"][0], found["scores"][0], found["rows"][0]
         self._swatches = found["swatches"][0]
-        self._conf, weak = options.conf, replace(options, conf=options.weak_conf)
+        self._conf, weak = options.conf, options.with_weak_boxes()
         self._steps = {
             tier.name: self._plan(tier, len(manifest.class_names), weak, banks.get(tier.name))
             for tier in manifest.tiers
@@ -71,8 +70,8 @@ class GpuDetectorLane(GpuLane):
             variant = tier.name, scores, features
             (self._routines.get(variant) or self._add_routine(*variant)).run(self._stopwatch)
             count, _, broken, _ = self._counts.tolist()
-            if broken:  # an empty answer would pass for a clear road
-                raise DeviceError(f"{tier.name} gave values that are not numbers. Export it again in FP32.")
+            if broken:
+                raise not_numbers_error(tier)
             strong = int(np.count_nonzero(self._rows[:count, 4] > self._conf))
             rows, scored = self._rows[: count if for_tracks else strong], min(strong, MAX_SCORED)
             found = RawDetections(
@@ -127,7 +126,7 @@ class GpuDetectorLane(GpuLane):
         output = engine.tensor("output0", (1, 4 + class_count, None))
         taps = [engine.tensor(f"tap{index}", (1, None, None, None)) for index in range(tier.taps)]
         if bank is not None and not (taps and taps[-1].shape[1] == bank.width):
-            raise CalibrationError(f"The bank of {tier.name} does not fit its features. Calibrate the bundle again.")
+            raise unfit_bank_error(tier)
         input_boxes = gpu.allocate((MAX_SCORED, 4))
         detect: dict[str, list[Step]] = {
             "prepare": [self._send_job, kernels.letterbox(self._device_job, images)],

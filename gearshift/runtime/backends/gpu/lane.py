@@ -5,13 +5,13 @@ from itertools import cycle
 
 import numpy as np
 
+from gearshift.runtime.backends.base import closed_error
 from gearshift.runtime.backends.gpu.cuda import Gpu
 from gearshift.runtime.backends.gpu.engine_set import EngineSet
 from gearshift.runtime.backends.gpu.feed import DeviceCopy, FrameFeed, await_producer
 from gearshift.runtime.backends.gpu.kernels import GREY_JOB, JOB_BYTES, Kernels
 from gearshift.runtime.backends.gpu.routine import Routine
 from gearshift.runtime.images.frames import Frame, FrameCopies, small_grey
-from gearshift.runtime.support.errors import UsageError
 from gearshift.runtime.support.stopwatch import Stopwatch
 
 MAX_GREY_SIZES = 4
@@ -28,11 +28,6 @@ class Residents:
     side: Gpu
     """The same GPU on a second stream, for `SideLane`."""
     side_kernels: Kernels
-
-
-def closed_error() -> UsageError:
-    """Return the error for using a back end that was closed."""
-    return UsageError("These engines are closed. Load the bundle again.")
 
 
 class GpuLane:
@@ -84,10 +79,8 @@ class SideLane:
 
     def __init__(self, residents: Residents) -> None:
         self._gpu, self._kernels = residents.side, residents.side_kernels
-        self._job, self._device_job = (
-            self._gpu.pinned((JOB_BYTES,), np.uint8),
-            self._gpu.allocate((JOB_BYTES,), np.uint8),
-        )
+        self._job = self._gpu.pinned((JOB_BYTES,), np.uint8)
+        self._device_job = self._gpu.allocate((JOB_BYTES,), np.uint8)
         self._greys: dict[tuple[int, int], tuple[Routine, np.ndarray]] = {}
         self._borrowed, self._copies = DeviceCopy(self._gpu), cycle([DeviceCopy(self._gpu), DeviceCopy(self._gpu)])
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from gearshift.runtime.backends.base import DetectorLane, TrackerLane
 from gearshift.runtime.backends.host.detector_lane import HostDetectorLane
 from gearshift.runtime.backends.host.onnx_graphs import OnnxGraph, default_threads
+from gearshift.runtime.backends.host.tracker_lane import HostTrackerLane
 from gearshift.runtime.backends.software import gpu_name
 from gearshift.runtime.bundle.options import DetectOptions
 from gearshift.runtime.bundle.reading import Bundle
@@ -34,8 +35,6 @@ class HostBackend:
 
     def tracker_lane(self, stopwatch: Stopwatch) -> TrackerLane:
         """Allocate what one tracker needs."""
-        from gearshift.runtime.backends.host.tracker_lane import HostTrackerLane
-
         return HostTrackerLane(self._manifest, self._graphs, stopwatch)
 
     def close(self) -> None:

@@ -1,11 +1,10 @@
 """A detector's lane on the host."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 
 import numpy as np
 
-from gearshift.runtime.backends.base import MAX_SCORED, RawDetections
+from gearshift.runtime.backends.base import MAX_SCORED, RawDetections, not_numbers_error, unfit_bank_error
 from gearshift.runtime.backends.host.decode import decode
 from gearshift.runtime.backends.host.lane import HostLane, require_on_host
 from gearshift.runtime.backends.host.onnx_graphs import OnnxGraph
@@ -17,7 +16,7 @@ from gearshift.runtime.images.frames import Frame
 from gearshift.runtime.images.looks import looks_of, swatches_of
 from gearshift.runtime.scores.bank import Bank, raw_scores
 from gearshift.runtime.scores.pooling import pool_boxes
-from gearshift.runtime.support.errors import BundleError, DeviceError
+from gearshift.runtime.support.errors import BundleError
 from gearshift.runtime.support.stopwatch import Stopwatch
 
 
@@ -33,7 +32,7 @@ class HostDetectorLane(HostLane):
         stopwatch: Stopwatch,
     ) -> None:
         super().__init__(graphs, stopwatch)
-        self._options, self._weak, self._banks = options, replace(options, conf=options.weak_conf), banks
+        self._options, self._weak, self._banks = options, options.with_weak_boxes(), banks
         self._class_count = len(manifest.class_names)
         self._letterboxes = {tier.name: Letterbox(tier.input_hw, tier.stretch) for tier in manifest.tiers}
 
@@ -58,7 +57,7 @@ class HostDetectorLane(HostLane):
         scored = min(int(np.count_nonzero(confidence > self._options.conf)), MAX_SCORED)
         pooled = pool_boxes([tap[0] for tap in taps], in_input[:scored], tier.input_hw) if taps else []
         if scores and not (pooled and pooled[-1].shape[1] == self._banks[tier.name].width):
-            raise BundleError(f"The features of {tier.name} do not fit its calibration. Export and calibrate it again.")
+            raise unfit_bank_error(tier)
         raw = raw_scores(self._banks[tier.name], pooled) if scores else None
         self._stopwatch.lap("scores")
         return RawDetections(xyxy, confidence, class_id, raw, pooled if features else None, looks)
@@ -66,5 +65,5 @@ class HostDetectorLane(HostLane):
     def _check(self, tier: Tier, output: np.ndarray) -> None:
         if output.shape[:-1] != (1, 4 + self._class_count):
             raise BundleError(f"{tier.name} does not give the manifest's {self._class_count} classes. Export it again.")
-        if not np.isfinite(output[0, :5]).all():  # an empty answer would pass for a clear road
-            raise DeviceError(f"{tier.name} gave values that are not numbers. Export it again in FP32.")
+        if not np.isfinite(output).all():
+            raise not_numbers_error(tier)

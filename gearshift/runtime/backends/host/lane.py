@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from gearshift.runtime.backends.base import closed_error
 from gearshift.runtime.backends.host.onnx_graphs import OnnxGraph, run_options
 from gearshift.runtime.images.frames import Frame, FrameCopies, small_grey
 from gearshift.runtime.support.errors import UsageError
@@ -33,7 +34,7 @@ class HostLane:
 
     def _graph(self, name: str) -> OnnxGraph:
         if name not in self._graphs:
-            raise UsageError("These engines are closed. Load the bundle again.")
+            raise closed_error()
         return self._graphs[name]
 
 
