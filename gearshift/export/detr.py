@@ -123,7 +123,8 @@ class _Detr(torch.nn.Module):
         adapter = Adapter(trace(name, self, samples, ["logits", "boxes", *taps]))
         boxes, class_count = adapter.in_pixels(adapter.source("boxes")), self.model.config.num_labels
         if self._kind.softmax:
-            output = adapter.from_softmax(boxes, adapter.source("logits"), class_count)
+            shares = adapter.step("Softmax", adapter.source("logits"), axis=-1)
+            output = adapter.from_softmax(boxes, shares, class_count)
         else:
             scores, kept = adapter.step("Sigmoid", adapter.source("logits")), min(logits.shape[1], self._kind.max_pairs)
             output = adapter.from_best_pairs(boxes, scores, class_count, kept)

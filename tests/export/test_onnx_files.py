@@ -142,6 +142,13 @@ def test_queries_are_read_by_how_many_classes_are_named(names, tmp_path):
     assert_builds(bundle)
 
 
+@pytest.mark.parametrize(("names", "squash"), [("abcd", lambda logits: logits.softmax(-1)), ("abcde", torch.sigmoid)])
+def test_scores_that_a_graph_has_already_made_of_its_logits_are_not_made_again(names, squash, tmp_path):
+    files = save_queries(tmp_path / "logits.onnx", Queries()), save_queries(tmp_path / "scores.onnx", Queries(squash))
+    bundle = export_onnx(files, tmp_path / "bundle", class_names=list(names))
+    np.testing.assert_allclose(*(run_tier(bundle, picture(64, 64), tier)["output0"] for tier in (0, 1)), atol=1e-5)
+
+
 def test_a_graph_without_taps_runs_with_the_policies_that_need_none(tmp_path):
     bundle = export_onnx(save_queries(tmp_path / "a.onnx", Queries()), tmp_path / "bundle", class_names=list("abcde"))
     assert bundle.manifest.tiers[0].taps == 0

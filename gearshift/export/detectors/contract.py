@@ -67,9 +67,9 @@ class Adapter:
         is_class = self.step("Equal", as_float, np.arange(class_count, dtype=np.float32))
         return self.from_rows(boxes, self.step("Mul", self.step("Cast", is_class, to=TensorProto.FLOAT), score))
 
-    def from_softmax(self, boxes: str, logits: str, class_count: int) -> str:
-        """Make the output from queries whose last logit means "no object", as in DETR."""
-        return self.from_rows(boxes, self.columns(self.step("Softmax", logits, axis=-1), 0, class_count))
+    def from_softmax(self, boxes: str, shares: str, class_count: int) -> str:
+        """Make the output from queries whose last share of a softmax means "no object", as in DETR."""
+        return self.from_rows(boxes, self.columns(shares, 0, class_count))
 
     def from_best_pairs(self, boxes: str, scores: str, class_count: int, kept: int) -> str:
         """Make the output from the best pairs of query and class, as DETR's successors do: a box may have two."""

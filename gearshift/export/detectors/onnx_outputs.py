@@ -76,7 +76,8 @@ def _from_queries(path: Path, adapter: Adapter, boxes: str, logits: str, table: 
     boxes, logits = adapter.in_pixels(adapter.source(boxes)), adapter.source(logits)
     layout = partial(Layout, class_count=class_count, stretch=True, normalize=True)
     if class_count and class_count == width - 1:
-        output = adapter.from_softmax(boxes, logits, class_count)
+        shares = logits if _are_scores(table) else adapter.step("Softmax", logits, axis=-1)
+        output = adapter.from_softmax(boxes, shares, class_count)
         return layout("DETR's queries, with a softmax", output, conf=SOFTMAX_CONF)
     if class_count == width:
         scores = logits if _are_scores(table) else adapter.step("Sigmoid", logits)
