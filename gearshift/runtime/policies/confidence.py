@@ -11,6 +11,8 @@ from gearshift.runtime.policies.base import Policy, Signals
 from gearshift.runtime.policies.registry import Family, register
 from gearshift.runtime.support.errors import CalibrationError
 
+PAPERS_PERCENTILES = 10, 85
+
 
 class ConfidencePolicy(Policy):
     """From `high` up the weakest tier of the ladder runs next, from `low` up the middle one, else the strongest."""
@@ -31,17 +33,15 @@ class ConfidencePolicy(Policy):
         return self._weakest if reading.confidence >= thresholds.high else self._middle
 
 
-def fit_thresholds(
-    confidences: Mapping[str, ArrayLike], low_percentile: float = 10, high_percentile: float = 85
-) -> dict[str, ConfidenceThresholds]:
-    """Return each tier's thresholds from its confidences on some footage, NaN aside. The defaults are the paper's."""
+def fit_thresholds(confidences: Mapping[str, ArrayLike]) -> dict[str, ConfidenceThresholds]:
+    """Return each tier's thresholds from its confidences on some footage, NaN aside."""
     thresholds = {}
     for tier, values in confidences.items():
         known = np.asarray(values, np.float64)
         known = known[np.isfinite(known)].clip(0, 1)
         if not known.size:
             raise CalibrationError(f"{tier} never saw the target, so it has no thresholds. Give longer footage.")
-        thresholds[tier] = ConfidenceThresholds(*np.percentile(known, [low_percentile, high_percentile]).tolist())
+        thresholds[tier] = ConfidenceThresholds(*np.percentile(known, PAPERS_PERCENTILES).tolist())
     return thresholds
 
 

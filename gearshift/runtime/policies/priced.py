@@ -18,28 +18,6 @@ USUAL_CHANGE_S = 1.0
 ALERT_S = 0.4
 
 
-class LossTerms:
-    """Turns the stream of signals into the terms of a `LossModel`."""
-
-    def __init__(self, strongest: str) -> None:
-        self._strongest = strongest
-        self._audit = Reading()
-        self._changed = 0.0
-
-    def update(self, signals: Signals) -> tuple[tuple[float, ...], tuple[float, ...]]:
-        """Return this frame's coast terms and tier terms. The latter are NaN while nothing is in view."""
-        if signals.tier == self._strongest:
-            self._audit = signals.reading  # only the strongest tier knows what the others miss
-        self._changed = (self._changed if signals.tier == COAST else 0.0) + _or_zero(signals.change)
-        doubt = _or_zero(1 - signals.reading.confidence)
-        audit = self._audit
-        log_size = math.log(audit.size) if audit.size > 0 else math.nan
-        return (
-            (signals.age_s, _or_zero(signals.drift), self._changed, doubt),
-            (1.0, signals.strongest_age_s, audit.confidence, log_size, audit.aleatoric, audit.epistemic),
-        )
-
-
 class PricedPolicy(Policy):
     """Coasts until the loss it predicts has added up to the price of a network, then buys the best value.
 
@@ -55,22 +33,25 @@ class PricedPolicy(Policy):
 
     def reset(self) -> None:
         """Forget the past."""
-        self._terms = LossTerms(self._tiers[-1])
-        self._owed = 0.0
+        self._audit = Reading()
+        self._owed = self._changed = 0.0
         self._frames_per_look = 1.0
         self._usual_change = math.nan
         self._alert_until_s = -math.inf
 
     def choose(self, signals: Signals) -> str:
         """Return the next tier."""
-        coast_terms, tier_terms = self._terms.update(signals)
+        if signals.tier == self._tiers[-1]:
+            self._audit = signals.reading  # only the strongest tier knows what the others miss
         if signals.tier != COAST:
-            self._owed = 0.0
-        self._owed += _dot(self._model.coast, coast_terms)
+            self._owed = self._changed = 0.0
+        self._changed += _or_zero(signals.change)
+        doubt = _or_zero(1 - signals.reading.confidence)
+        self._owed += _dot(self._model.coast, (signals.age_s, _or_zero(signals.drift), self._changed, doubt))
         if self._is_news(signals):
             return self._tiers[-1]
         alert = signals.time_s < self._alert_until_s
-        tier = self._tiers[-1] if alert else min(self._tiers, key=lambda name: self._expense(name, tier_terms))
+        tier = self._tiers[-1] if alert else min(self._tiers, key=lambda name: self._expense(name, signals))
         self.floor_tier = tier
         if self._owed < self._price * self._model.costs[tier]:
             self._frames_per_look = max(self._frames_per_look, signals.coasted_frames + 2)
@@ -78,8 +59,11 @@ class PricedPolicy(Policy):
         self._frames_per_look += 0.5 * (signals.coasted_frames + 1 - self._frames_per_look)
         return tier
 
-    def _expense(self, tier: str, terms: tuple[float, ...]) -> float:
+    def _expense(self, tier: str, signals: Signals) -> float:
         """Return a tier's loss plus price per frame: its answer serves all the frames up to the next look."""
+        audit = self._audit
+        log_size = math.log(audit.size) if audit.size > 0 else math.nan
+        terms = 1.0, signals.strongest_age_s, audit.confidence, log_size, audit.aleatoric, audit.epistemic
         loss = _dot(self._model.tiers[tier], terms)
         if math.isnan(loss):  # nothing in view says nothing about what a weak tier would miss
             return math.inf

@@ -2,7 +2,6 @@
 
 import weakref
 from collections.abc import Mapping
-from typing import TypeVar
 
 from gearshift.runtime.backends.base import DetectorLane, TrackerLane, closed_error
 from gearshift.runtime.backends.gpu.cuda import Gpu
@@ -18,8 +17,6 @@ from gearshift.runtime.bundle.options import DetectOptions
 from gearshift.runtime.bundle.reading import Bundle
 from gearshift.runtime.scores.bank import Bank
 from gearshift.runtime.support.stopwatch import Stopwatch
-
-SomeLane = TypeVar("SomeLane", bound=GpuLane)
 
 
 class GpuBackend:
@@ -46,12 +43,14 @@ class GpuBackend:
     def detector_lane(self, options: DetectOptions, banks: Mapping[str, Bank], stopwatch: Stopwatch) -> DetectorLane:
         """Allocate, warm and capture what one detector needs."""
         with self._gpu:
-            return self._adopt(GpuDetectorLane(self._open(), self._manifest, options, banks, stopwatch))
+            self._lanes.add(lane := GpuDetectorLane(self._open(), self._manifest, options, banks, stopwatch))
+        return lane
 
     def tracker_lane(self, stopwatch: Stopwatch) -> TrackerLane:
         """Allocate, warm and capture what one tracker needs."""
         with self._gpu:
-            return self._adopt(GpuTrackerLane(self._open(), self._manifest, stopwatch))
+            self._lanes.add(lane := GpuTrackerLane(self._open(), self._manifest, stopwatch))
+        return lane
 
     def close(self) -> None:
         """Free the device: first the captured graphs, then the engines that they run."""
@@ -67,7 +66,3 @@ class GpuBackend:
         if self._residents is None:
             raise closed_error()
         return self._residents
-
-    def _adopt(self, lane: SomeLane) -> SomeLane:
-        self._lanes.add(lane)
-        return lane
