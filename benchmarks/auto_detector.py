@@ -1,6 +1,6 @@
 """Whether a verdict holds on other footage, and what `auto` saves there: calibrated without labels, scored with them.
 
-    python benchmarks/auto_detector.py BUNDLE FOLDER_OF_MOT_SEQUENCES [--splits]
+    python benchmarks/auto_detector.py BUNDLE FOLDER_OF_MOT_SEQUENCES [--splits] [--policy NAME ...]
 
 Each sequence is scored after calibrating on all the others, for people. `--splits` adds calibrations on little
 footage: on the first and on the last 3, 5, 10, 30 and 60 s of a sequence, scored on the rest of it if 4 s remain; and
@@ -23,22 +23,22 @@ from noticing import notice_delays_s
 
 from gearshift import Engines
 from gearshift.calibration.costs import measure_costs
-from gearshift.calibration.search import judge_of, outcomes_of, replay, search_range, strongest_of
+from gearshift.calibration.judging import MAX_DELAY_S
+from gearshift.calibration.search import judge_of, outcomes_of, run_recipes, search_range, strongest_of
 from gearshift.calibration.uncertainty.fits import fit_with_intervals
 from gearshift.cli.console import print_table, progress_bar, say
 from gearshift.evaluation.identities import hota_of
 from gearshift.evaluation.recording.blocks import MIN_FRAMES, plan_blocks
-from gearshift.evaluation.scoring import accuracy_of
+from gearshift.evaluation.standings import PLAIN
 from gearshift.evaluation.trials.detector import DetectorTrial
 from gearshift.evaluation.trials.trial import Rig, try_policies
 from gearshift.footage import find_clips
-from gearshift.runtime.bundle.calibration import SCORES, Calibration, Recipe
+from gearshift.runtime.bundle.calibration import SCORES, Calibration
 from gearshift.runtime.bundle.options import DetectOptions, Floors, class_ids
 from gearshift.runtime.policies.auto import auto_policy
-from gearshift.runtime.policies.registry import build, name_of, recipes_to_try
+from gearshift.runtime.policies.registry import build, name_of, parse, recipes_to_try
 
 OWN_S, OTHERS_S, MIN_SCORED_S = (3, 5, 10, 30, 60), (4, 10, 20), 4
-PERIODS = (2, 3, 4, 5, 7, 9, 15)
 
 
 class Lab:
@@ -76,7 +76,7 @@ class Lab:
         return {
             name: {
                 "saved": 100 - 100 * run.frame_costs(costs).mean() / self.plain_ms[rig.ladder[-1]],
-                "F1": accuracy_of(run.window_points()[:, 0].sum(axis=0)),
+                "F1": run.accuracy,
                 "HOTA": hota_of(run.identity_points(labelled=True).sum(axis=0)),
                 "delays": notice_delays_s(
                     *zip(*((own, truth.labels) for own, truth in run.boxes), strict=True), clip.fps
@@ -89,7 +89,8 @@ class Lab:
         for blocks in parts:
             clip = blocks[0].source
             if new := [recipe for recipe in recipes if recipe not in self._runs[clip]]:
-                self._runs[clip] |= replay(self.unlabelled, self.calibration, self.blocks[clip], self.progress, new)
+                whole = self.blocks[clip]
+                self._runs[clip] |= run_recipes(self.unlabelled, self.calibration, whole, self.progress, new)
         return {
             recipe: joined([(self._runs[blocks[0].source][recipe], blocks) for blocks in parts]) for recipe in recipes
         }
@@ -163,29 +164,25 @@ def report_splits(lab):
         )
 
 
-def report_left_out(lab):
-    results, strongest = [], strongest_of(lab.calibration)
+def report_left_out(lab, named):
+    results, manifest = [], lab.labelled.engines.bundle.manifest
+    names = ["strongest", *(f"fixed:{tier}" for tier in manifest.tier_names[-2::-1]), *named]
     for clip, blocks in lab.blocks.items():
         auto, chosen = auto_of(lab.calibrated([own for other, own in lab.blocks.items() if other != clip]))
-        recipes = [strongest, *(Recipe("fixed", tier, guarded=False) for tier in lab.calibration.ladder[:-1])]
-        recipes += [Recipe("every", strongest.tier, frames, guarded=False) for frames in PERIODS]
-        runs = lab.scored({"plain network": build(strongest, None)}, blocks, raw=True)
-        runs |= lab.scored({"auto": auto} | {name_of(recipe): build(recipe, None) for recipe in recipes}, blocks)
+        runs = lab.scored({PLAIN: build(strongest_of(lab.calibration), None)}, blocks, raw=True)
+        runs |= lab.scored({"auto": auto} | {name: build(parse(name, manifest), None) for name in names}, blocks)
         results.append(runs)
-        figures = "saves {saved:.0f}%, F1 {F1:.1f}, HOTA {HOTA:.1f}".format(**runs["auto"])
-        say(f"{clip.name}: {name_of(chosen.recipe)} {figures}; promised to lose at most {chosen.worst_loss:.1f}")
+        say(f"{clip.name}: auto is {name_of(chosen.recipe)}, and promised to lose at most {chosen.worst_loss:.1f}")
     rows = []
     for name in results[0]:
-        means = [np.mean([runs[name][key] for runs in results]) for key in ("saved", "F1", "HOTA")]
-        later_s = np.concatenate([runs[name]["delays"] - runs["plain network"]["delays"] for runs in results])
-        rows.append(
-            [
-                name,
-                *map("{:.1f}".format, means),
-                *map("{:.2f}".format, (later_s.mean(), *np.percentile(later_s, [90, 100]))),
-            ]
-        )
-    print_table(["mean of the sequences", "saved %", "F1", "HOTA", "s later to newcomers", "90%", "most"], rows)
+        means = [f"{np.mean([runs[name][key] for runs in results]):.1f}" for key in ("saved", "F1", "HOTA")]
+        later_s = np.concatenate([runs[name]["delays"] - runs[PLAIN]["delays"] for runs in results])
+        delays = [f"{value:.2f}" for value in (later_s.mean(), *np.percentile(later_s, [90, 100]))]
+        rows.append([name, *means, *delays, f"{np.sum(later_s <= MAX_DELAY_S)} of {len(later_s)}"])
+    print_table(["mean", "saved %", "F1", "HOTA", "s later to newcomers", "90%", "most", "in 0.3 s"], rows)
+    each = "{saved:.0f}% {F1:.1f} {HOTA:.1f}".format_map
+    rows = [[name, *(each(runs[name]) for runs in results)] for name in results[0]]
+    print_table(["saved, F1 and HOTA", *(clip.name for clip in lab.blocks)], rows)
 
 
 if __name__ == "__main__":
@@ -193,6 +190,7 @@ if __name__ == "__main__":
     parser.add_argument("bundle")
     parser.add_argument("footage")
     parser.add_argument("--splits", action="store_true")
+    parser.add_argument("--policy", nargs="+", default=["every:3", "every:4", "every:7"], help="to score beside auto")
     parser.add_argument("--tolerance", type=float, default=1.0)
     parser.add_argument("--max-age-s", type=float, default=Floors.max_age_s)
     arguments = parser.parse_args()
@@ -200,6 +198,6 @@ if __name__ == "__main__":
     with Engines(arguments.bundle, "cpu", 1) as engines, progress_bar() as progress:
         lab = Lab(engines, find_clips(arguments.footage), arguments.tolerance, Floors(arguments.max_age_s), progress)
         say("Costs in ms: " + ", ".join(f"{part} {ms:.2f}" for part, ms in lab.plain_ms.items()))
-        report_left_out(lab)
+        report_left_out(lab, arguments.policy)
         if arguments.splits:
             report_splits(lab)

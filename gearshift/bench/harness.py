@@ -134,7 +134,9 @@ def _model(bundle: Bundle, engines: Engines | None, entry: Entry, settings: Mapp
     """Return a candidate on shared engines, or on its own."""
     if bundle.manifest.tracker:
         return Tracker(engines or bundle, entry.policy, **settings)
-    return Detector(engines or bundle, entry.policy, raw=entry.kind == "plain network", **settings)
+    if entry.kind == "plain network":  # as other programs run it, or what is saved against it would be flattered
+        settings = {**settings, "raw": True, "scores": False}
+    return Detector(engines or bundle, entry.policy, **settings)
 
 
 def _in_real_time(

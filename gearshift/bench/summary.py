@@ -22,7 +22,7 @@ TIMELINE_FRAMES = 900
 POWER_SPAN_S = 0.3
 
 
-def latency_in(contest: Contest, name: str) -> Latency:
+def _latency_in(contest: Contest, name: str) -> Latency:
     """Return the latency of every frame of every round. In the mean, each frame counts once."""
     every = np.concatenate([round_ms for clip in contest.runs for round_ms in clip[name].rounds_ms])
     return replace(latency_of(every), mean_ms=float(np.concatenate(contest.frame_ms(name)).mean()))
@@ -76,7 +76,7 @@ def _result(
     return PolicyResult(
         name=name,
         kind=entry.kind,
-        latency=latency_in(contest, name),
+        latency=_latency_in(contest, name),
         round_means_ms=tuple(float(np.concatenate(clips).mean()) for clips in rounds),
         clip_means_ms=tuple(float(frame_ms.mean()) for frame_ms in contest.frame_ms(name)),
         stage_ms={stage: latency_of([frame.get(stage, 0.0) for frame in staged]) for stage in stages},

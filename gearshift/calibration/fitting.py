@@ -1,7 +1,6 @@
 """`calibrate`: from a bundle and footage to the cheapest policy that holds a tolerance."""
 
 import os
-import time
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -33,7 +32,7 @@ from gearshift.runtime.bundle.options import (
 )
 from gearshift.runtime.bundle.reading import open_bundle
 from gearshift.runtime.bundle.writing import write_calibration
-from gearshift.runtime.engines import Engines
+from gearshift.runtime.gearbox import engines_for
 from gearshift.runtime.images.glance import FLAT_DEVIATION
 from gearshift.runtime.policies.confidence import fit_thresholds
 from gearshift.runtime.support.errors import CalibrationError, OutputError, UsageError
@@ -72,15 +71,14 @@ def calibrate(
     if not os.access(opened.path, os.W_OK):
         raise OutputError(f"{opened.path} is read-only, and the calibration is stored in it. Calibrate a copy.")
     manifest = opened.manifest
-    if (classes is not None, manifest.task) == (True, "track") or (box is not None, manifest.task) == (True, "detect"):
+    if (classes if manifest.tracker else box) is not None:
         raise UsageError("Classes are for a detector's bundle, and a box is for a tracker's. Leave the other out.")
     options = DetectOptions(manifest.conf if conf is None else conf, iou, class_ids(classes, manifest.class_names))
     clips = clips_of(footage, progress)
     if box is not None and (region := clips[0].region):
         box = np.subtract(box, (region.left, region.top, 0, 0)).tolist()
     blocks = plan_blocks(clips, TRACKER_BLOCK_S if manifest.tracker else DETECTOR_BLOCK_S, unbroken=box is not None)
-    with Engines(opened, device, threads) as engines:
-        started_s = time.perf_counter()
+    with engines_for(None, opened, device, threads, False, realtime) as engines, engines:
         trial: Trial = (
             TrackerTrial(engines, blocks, floors, box, use_labels, progress)
             if manifest.tracker
@@ -92,14 +90,13 @@ def calibrate(
                 "would look perfect. Calibrate on footage that shows them for at least a few seconds."
             )
         verdict = decide(trial, tolerance, realtime, meter, progress)
-        recording_s = time.perf_counter() - started_s - verdict.fitting_s - verdict.confirming_s
     write_calibration(Path(opened.path), verdict.calibration)
-    return replace(verdict, recording_s=recording_s)
+    return verdict
 
 
 def decide(trial: Trial, tolerance: float, realtime: bool, meter: JoulesPerFrame | None, progress: Progress) -> Verdict:
     """Fit to a trial's recordings, compare the policies, and confirm the cheapest."""
-    started_s, manifest = time.perf_counter(), trial.engines.bundle.manifest
+    manifest = trial.engines.bundle.manifest
     broken = trial.broken_tiers() if isinstance(trial, TrackerTrial) else {}
     working = tuple(tier for tier in manifest.tier_names if tier not in broken)
     fits = fit_with_intervals(trial, working, progress) if isinstance(trial, DetectorTrial) else {}
@@ -109,17 +106,13 @@ def decide(trial: Trial, tolerance: float, realtime: bool, meter: JoulesPerFrame
     calibration = replace(calibration, realtime=realtime)
     search = Search(trial, calibration, costs.timings_ms, progress)
     calibration = replace(calibration, detector={tier: fits[tier] for tier in calibration.ladder if tier in fits})
-
-    fitted_s = time.perf_counter()
     search.confirm(calibration)
-    confirming_s = time.perf_counter() - fitted_s
     scores = dict(zip((METRICS[manifest.task], "HOTA"), search.judge.strongest_scores, strict=False))
     calibration = replace(calibration, candidates=tuple(search.candidates.values()), strongest_scores=scores)
     if isinstance(trial, DetectorTrial):
         others = judge_other_settings(trial, calibration, progress)
         calibration = replace(calibration, plain=search.plain(), other_settings=others)
-    fitting_s = time.perf_counter() - started_s - confirming_s
-    return Verdict(calibration, search.oracle(), fitting_s=fitting_s, confirming_s=confirming_s)
+    return Verdict(calibration, search.oracle())
 
 
 def _of_the_tiers(

@@ -21,7 +21,8 @@ MIN_SAMPLE_S, MAX_SAMPLES = 1.0, 40
 MIN_TREND_WAITS = 3
 UNSEEN_EVENTS = 2
 """More footage may hold this many more comings and goings of objects, each noticed only when the wait is over."""
-MAX_DELAY_S = 0.3
+MAX_DELAY_S = 0.301
+"""With room for rounding, as nine frames at 30 a second are in time."""
 MIN_ARRIVALS = 3
 """With fewer new objects in the footage, one that only the strongest tier can see is assumed."""
 BRIEF_AUDIT_S = 3.0
@@ -126,7 +127,7 @@ class Judge:
         for loss, measure in zip(losses, ("", " in HOTA"), strict=False):
             if loss.seen > limit or loss.expected > limit:
                 return OVER + measure
-        if delay_s > MAX_DELAY_S + 1e-3:
+        if delay_s > MAX_DELAY_S:
             return "late to new objects"
         points = outcome.window_points()
         for index, group in enumerate(self._groups[1:], 1):

@@ -2,9 +2,6 @@
 
 from collections.abc import Mapping
 
-import numpy as np
-
-from gearshift.evaluation.scoring import accuracy_of
 from gearshift.evaluation.trials.trial import Rig, Trial, try_policies
 from gearshift.runtime.policies.fixed import FixedPolicy
 from gearshift.runtime.support.progress import Progress
@@ -16,7 +13,7 @@ def tier_accuracies(trial: Trial, rig: Rig, progress: Progress) -> dict[str, flo
     """Return each tier's accuracy out of 100 on the fitting blocks."""
     policies = {tier: FixedPolicy(tier) for tier in rig.ladder}
     outcomes = try_policies(trial, rig, policies, trial.blocks(judged=False), progress=progress, label="Rating tiers")
-    return {tier: float(accuracy_of(np.sum(outcome.points, axis=0)[0])) for tier, outcome in outcomes.items()}
+    return {tier: outcome.accuracy for tier, outcome in outcomes.items()}
 
 
 def climb(

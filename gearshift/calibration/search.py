@@ -24,7 +24,7 @@ MAX_REAL_RUNS = 4
 FIRST_STEP_UP = 0.1
 """From then on, a candidate that fails takes with it those up to this much dearer. The step doubles each time."""
 
-Replay = Callable[[Sequence[Recipe]], dict[Recipe, Outcome]]
+Runs = Callable[[Sequence[Recipe]], dict[Recipe, Outcome]]
 
 
 def search_range(calibration: Calibration) -> SearchRange:
@@ -38,16 +38,23 @@ def strongest_of(calibration: Calibration) -> Recipe:
     return Recipe("fixed", calibration.strongest, guarded=False)
 
 
-def replay(
-    trial: Trial, calibration: Calibration, blocks: Sequence[Block], progress: Progress, recipes: Sequence[Recipe]
+def run_recipes(
+    trial: Trial,
+    calibration: Calibration,
+    blocks: Sequence[Block],
+    progress: Progress,
+    recipes: Sequence[Recipe],
+    for_real: bool = False,
 ) -> dict[Recipe, Outcome]:
-    """Run some recipes side by side on the recordings."""
-    policies = {name_of(recipe): build(recipe, calibration) for recipe in recipes}
-    outcomes = try_policies(trial, Rig.of(calibration), policies, blocks, progress=progress, label="Comparing policies")
+    """Run some recipes side by side: on the recordings, or on the real engines."""
+    policies, rig = {name_of(recipe): build(recipe, calibration) for recipe in recipes}, Rig.of(calibration)
+    frames = BlockReader().frames if for_real else None
+    label = f"Confirming {name_of(recipes[-1])}" if for_real else "Comparing policies"
+    outcomes = try_policies(trial, rig, policies, blocks, real_frames=frames, progress=progress, label=label)
     return dict(zip(recipes, outcomes.values(), strict=True))
 
 
-def outcomes_of(recipes: Sequence[Recipe], run: Replay) -> dict[Recipe, Outcome]:
+def outcomes_of(recipes: Sequence[Recipe], run: Runs) -> dict[Recipe, Outcome]:
     """Run the recipes that the footage can tell apart. Where nothing is ever still, `watch` is its schedule."""
     watchful = [each for each in recipes if each.kind == "watch" and not each.rest_tier]
     outcomes, untried = run(watchful) if watchful else {}, set()
@@ -60,6 +67,19 @@ def outcomes_of(recipes: Sequence[Recipe], run: Replay) -> dict[Recipe, Outcome]
     tried = [each for each in recipes if each not in untried]
     outcomes |= run([each for each in tried if each not in outcomes])
     return {recipe: outcomes[recipe] for recipe in tried}
+
+
+def until_too_much_is_lost(
+    schedules: Sequence[Recipe], run: Runs, strongest: Outcome, tolerance: float
+) -> dict[Recipe, Outcome]:
+    """Run each tier's schedules from the shortest wait, up to the first that loses more than the tolerance."""
+    outcomes: dict[Recipe, Outcome] = {}
+    failed_tiers: set[str] = set()
+    for frames in sorted({each.frames for each in schedules}):
+        if tried := [each for each in schedules if each.frames == frames and each.tier not in failed_tiers]:
+            outcomes |= run(tried)
+            failed_tiers |= {each.tier for each in tried if strongest.accuracy - outcomes[each].accuracy > tolerance}
+    return outcomes
 
 
 def judge_of(
@@ -76,7 +96,7 @@ def judge_of(
 
 
 class Search:
-    """Replays every recipe, and confirms the cheapest that passes with a real run.
+    """Tries every recipe, and confirms the cheapest that passes with a real run unless it has had one.
 
     Tiers and schedules have nothing fitted, so all the footage judges them. A fitted policy gets what it has not seen.
     """
@@ -91,6 +111,7 @@ class Search:
         recipes, strongest = recipes_to_try(calibration, search_range(calibration)), strongest_of(calibration)
         fitted = [recipe for recipe in recipes if family_of(recipe).fitted]
         self.candidates: dict[Recipe, Candidate] = {}
+        self._ran_for_real: set[Recipe] = set()
         self._judged_by: dict[Recipe, tuple[Judge, list[Block]]] = {}
         self._outcomes = self._compare([recipe for recipe in recipes if recipe not in fitted], list(trial.recordings))
         self.judge, _ = self._judged_by[strongest]
@@ -100,19 +121,20 @@ class Search:
     def confirm(self, calibration: Calibration) -> None:
         """Run the cheapest candidates on the real engines, with the final fits, until one passes there too."""
         self._calibration, costs = calibration, calibration.costs
-        passed: set[Recipe] = set()
-        runs, least_cost = 0, 0.0
+        runs, least_cost, any_passed = 0, 0.0, False
         while ranked := replace(calibration, candidates=tuple(self.candidates.values())).ranked(costs):
             recipe, cost = ranked[0].recipe, ranked[0].cost(costs)
-            if recipe in passed:  # still the cheapest with its real figures
+            if recipe in self._ran_for_real:  # still the cheapest with its real figures
                 return
-            if len(ranked) > 1 and (cost < least_cost or (passed and runs >= MAX_REAL_RUNS)):
+            if len(ranked) > 1 and (cost < least_cost or (any_passed and runs >= MAX_REAL_RUNS)):
                 self._reject(recipe, "not confirmed by a real run")
                 continue
-            self._run_for_real(recipe)
+            judge, blocks = self._judged_by[recipe]
+            outcome = self._run_for_real(blocks, [recipe])[recipe]
+            self.candidates[recipe] = self._timed(judge.assess(recipe, outcome), outcome)
             runs += 1
             if not self.candidates[recipe].rejection:
-                passed.add(recipe)
+                any_passed = True
             elif runs >= MAX_REAL_RUNS:
                 least_cost = cost * (1 + FIRST_STEP_UP * 2 ** (runs - MAX_REAL_RUNS))
 
@@ -132,9 +154,8 @@ class Search:
         return [(each.cost / frames, best - each.accuracy) for each in oracle(points, spent)]
 
     def _compare(self, recipes: list[Recipe], blocks: list[Block]) -> dict[Recipe, Outcome]:
-        trial, calibration = self._trial, self._calibration
-        outcomes = outcomes_of(recipes, partial(replay, trial, calibration, blocks, self._progress))
-        judge = judge_of(trial, calibration, outcomes, blocks)
+        trial, outcomes = self._trial, self._try(recipes, blocks)
+        judge = judge_of(trial, self._calibration, outcomes, blocks)
         for recipe in (each for each in outcomes if each not in self.candidates):
             self.candidates[recipe] = self._timed(judge.candidates[recipe], outcomes[recipe])
             self._judged_by[recipe] = judge, blocks
@@ -142,21 +163,26 @@ class Search:
                 self._reject(recipe, trial.no_evidence)
         return outcomes
 
+    def _try(self, recipes: list[Recipe], blocks: list[Block]) -> dict[Recipe, Outcome]:
+        """A detector's networks answer alike whatever ran before, so replay is exact. A tracker's look where it says.
+
+        Its recording, made on the crops of a tracker that saw every frame, hides half of what skipping loses.
+        """
+        calibration, for_real = self._calibration, partial(self._run_for_real, blocks)
+        replayed = partial(run_recipes, self._trial, calibration, blocks, self._progress)
+        if calibration.options:
+            return outcomes_of(recipes, replayed)
+        schedules = [each for each in recipes if each.kind == "every"]
+        outcomes = (for_real if calibration.realtime else replayed)([each for each in recipes if each not in schedules])
+        strongest = outcomes[strongest_of(calibration)]
+        return outcomes | until_too_much_is_lost(schedules, for_real, strongest, calibration.tolerance)
+
+    def _run_for_real(self, blocks: list[Block], recipes: Sequence[Recipe]) -> dict[Recipe, Outcome]:
+        self._ran_for_real.update(recipes)
+        return run_recipes(self._trial, self._calibration, blocks, self._progress, recipes, for_real=True)
+
     def _timed(self, candidate: Candidate, outcome: Outcome) -> Candidate:
         return replace(candidate, p99_ms=float(np.percentile(outcome.frame_costs(self._timings_ms), 99)))
 
     def _reject(self, recipe: Recipe, why: str) -> None:
         self.candidates[recipe] = replace(self.candidates[recipe], rejection=why, footage_needed_s=0.0)
-
-    def _run_for_real(self, recipe: Recipe) -> None:
-        name, (judge, blocks) = name_of(recipe), self._judged_by[recipe]
-        outcome = try_policies(
-            self._trial,
-            Rig.of(self._calibration),
-            {name: build(recipe, self._calibration)},
-            blocks,
-            real_frames=BlockReader().frames,
-            progress=self._progress,
-            label=f"Confirming {name}",
-        )[name]
-        self.candidates[recipe] = self._timed(judge.assess(recipe, outcome), outcome)

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 
-from gearshift.calibration.search import judge_of, replay, strongest_of
+from gearshift.calibration.search import judge_of, run_recipes, strongest_of
 from gearshift.evaluation.recording.blocks import spread_evenly
 from gearshift.evaluation.trials.detector import DetectorTrial
 from gearshift.runtime.bundle.calibration import VELOCITY, Calibration, Candidate, OtherSetting, Recipe
@@ -31,9 +31,9 @@ def judge_other_settings(
         if (counts := other.box_counts()) not in by_boxes:  # else it keeps the same boxes as one that was judged
             by_boxes[counts] = ()
             if other.shows_objects:
-                outcomes = replay(other, unscored, blocks, partial(_relabelled, progress, options), recipes)
+                outcomes = run_recipes(other, unscored, blocks, partial(_relabelled, progress, options), recipes)
                 by_boxes[counts] = tuple(judge_of(other, calibration, outcomes, blocks).candidates.values())
-        settings.append(OtherSetting(options, by_boxes[counts]))
+        settings.append(OtherSetting(options, by_boxes[counts], other.unverified_classes))
     return tuple(settings)
 
 

@@ -5,7 +5,7 @@ import re
 from dataclasses import dataclass, field
 from itertools import combinations
 
-from gearshift.calibration.judging import OVER, UNPROVEN
+from gearshift.calibration.judging import MAX_DELAY_S, OVER, UNPROVEN
 from gearshift.evaluation.recording.blocks import MAX_FRAMES
 from gearshift.evaluation.scoring import METRICS
 from gearshift.evaluation.standings import (
@@ -33,14 +33,11 @@ IN_REAL_TIME = (
 
 @dataclass(frozen=True)
 class Verdict:
-    """The evidence behind a calibration. A stored calibration alone gives all but the oracle and the times."""
+    """The evidence behind a calibration. A stored calibration alone gives all but the oracle."""
 
     calibration: Calibration
     oracle: list[tuple[float, float]] = field(default_factory=list)
     """Cost and loss."""
-    recording_s: float = math.nan
-    fitting_s: float = math.nan
-    confirming_s: float = math.nan
 
     @property
     def metric(self) -> str:
@@ -164,15 +161,13 @@ class Verdict:
                 f"This is a careful choice. About {_duration(best.footage_needed_s)} of such footage may show that "
                 f"{name_of(best.recipe)} holds too, which would save {self.saving(self._cost(best)):.0%}."
             ]
-        return ["So little footage shows little of a scene. Record a few minutes."] * (
-            0 < calibration.footage_s < BRIEF_S
-        )
+        brief = 0 < calibration.footage_s < BRIEF_S
+        return ["So little footage shows little of a scene. Record a few minutes."] * brief
 
     def _more_tolerance(self) -> list[str]:
         over = (each for each in self.calibration.candidates if each.rejection.startswith((OVER, UNPROVEN)))
-        cheaper = [
-            each for each in over if self._is_cheaper(each) and self._cost(each) < NEXT_STEP * self._cost(self.chosen)
-        ]
+        in_time = (each for each in over if each.recipe.guarded and each.delay_s <= MAX_DELAY_S)
+        cheaper = [each for each in in_time if self._cost(each) < NEXT_STEP * self._cost(self.chosen)]
         if not cheaper:
             return []
         best = min(cheaper, key=lambda each: (round(each.worst_loss, 1), each.rank(self.calibration.costs)))

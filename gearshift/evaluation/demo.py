@@ -100,7 +100,8 @@ def _picture(frame: DemoFrame, painter: Painter, results: dict[str, Tracking]) -
     for name in (WAITING, REALTIME):
         pen = Pen(replace(results[name], xyxy=results[name].xyxy / 2).plot(half, labels=False, trails=False))
         pen.outline(np.array([0, 0, *pen.pixels.shape[1::-1]]), DARK)
-        pen.tag(f"A {1000 * SLOW_S:.0f} ms network: {name}", (0, 0), WHITE, size=1.5)
+        lost = ", lost" * (results[name].state == "lost")
+        pen.tag(f"A {1000 * SLOW_S:.0f} ms network: {name}{lost}", (0, 0), WHITE, size=1.5)
         panels.append(pen.pixels)
     return np.vstack([painter.paint(frame.pixels, results[AUTO]), np.hstack(panels)])
 

@@ -5,22 +5,19 @@ that tier would count its own flicker as a loss, several times the real one.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 import numpy as np
 from scipy.ndimage import uniform_filter1d
 
 from gearshift.footage import FrameLabels
 from gearshift.runtime.backends.base import RawDetections
-from gearshift.runtime.bundle.options import DetectOptions
 from gearshift.runtime.images.boxes import areas, iou_matrix, match_greedily
 from gearshift.runtime.tracks.known import MIN_SHARE_IN_FRAME
 
 LABELLED_CLASS = "person"
-LINKED_FROM = 0.4
-"""Detections from this share of the user's threshold take part, so that a dip does not break a track."""
 KEPT_FROM = 0.8
-"""A track is real wherever its smoothed confidence passes this share of the threshold."""
+"""A track is real wherever its smoothed confidence passes this share of the user's threshold."""
 SURE_FROM = 0.4
 """It counts in full from this far between the threshold and 1, and in proportion below: a doubtful track is often not
 real, so missing it is often no loss."""
@@ -72,15 +69,13 @@ def smoothed_reference(xyxy: np.ndarray, sure: np.ndarray, fps: float) -> Target
     return TargetTruth(np.where(np.logical_and.accumulate(sure)[:, None], smooth, np.nan), labelled=False)
 
 
-def options_for_linking(options: DetectOptions) -> DetectOptions:
-    """Return options that keep weaker boxes too. Those cannot suppress the ones that count."""
-    return replace(options, conf=options.conf * LINKED_FROM)
-
-
 def linked_reference(
     answers: Sequence[RawDetections], sizes_wh: np.ndarray, fps: float, conf: float, first_id: int = 0
 ) -> list[ObjectTruth]:
-    """Return the truth of consecutive frames from answers under `options_for_linking`, with ids from `first_id`."""
+    """Return the truth of consecutive frames, with ids from `first_id`.
+
+    The answers include the weak boxes under `conf`, so that a dip does not break a track.
+    """
     rows: list[list[tuple[float, ...]]] = [[] for _ in answers]
     for number, track in enumerate(_link(answers, max_gap=max(2, round(MAX_GAP_S * fps))), first_id):
         frames, boxes = _path(track, len(answers), fps)

@@ -8,13 +8,7 @@ from itertools import islice
 
 import numpy as np
 
-from gearshift.evaluation.reference import (
-    ObjectTruth,
-    TargetTruth,
-    linked_reference,
-    options_for_linking,
-    smoothed_reference,
-)
+from gearshift.evaluation.reference import ObjectTruth, TargetTruth, linked_reference, smoothed_reference
 from gearshift.evaluation.running import TURN_FRAMES, Answer, LoopRunner, run_alone
 from gearshift.evaluation.targets import pick_target
 from gearshift.footage import Clip, ObjectLabels, SourceSpec, TargetLabels, TimedFrame, find_clips
@@ -118,13 +112,20 @@ def clips_of(footage: Footage, progress: Progress) -> list[Clip]:
     return list(dict.fromkeys(clip for clips in found for clip in clips))
 
 
-def detector_take(clip: Clip, labelled_class: int | None, max_frames: int | None = None) -> Take:
-    """Prepare a clip for a detector. Its labels are used if they are of a class that is detected."""
-    clip = _long_enough(clip.cut(0, max_frames))
+def object_labels(clip: Clip, labelled_class: int | None) -> ObjectLabels | None:
+    """Return a clip's labels, if they mark every object of a class that is detected."""
     labels = clip.labels()
-    if labels is not None and not (labelled_class is not None and isinstance(labels, ObjectLabels)):
+    if isinstance(labels, ObjectLabels) and labelled_class is not None:
+        return labels
+    if labels is not None:
         logger.warning("The labels of %s are not used: they do not mark every object of a detected class.", clip.name)
-        labels = None
+    return None
+
+
+def detector_take(clip: Clip, labelled_class: int | None, max_frames: int | None = None) -> Take:
+    """Prepare a clip for a detector."""
+    clip = _long_enough(clip.cut(0, max_frames))
+    labels = object_labels(clip, labelled_class)
     take = Take(clip, as_frame(next(clip.frames()).pixels).size_wh, labels, None, labelled_class if labels else None)
     if labels and not take.has_identities:
         logger.warning("The labels of %s give two objects of a frame one id, so identities are not scored.", clip.name)
@@ -158,8 +159,8 @@ def with_stand_in(take: Take, like: Tracker | Detector, progress: Progress) -> T
     if isinstance(like, Tracker):
         answers = _answers_of(Tracker(like.engines, STRONGEST), take, progress)
         return replace(take, stand_in=_path_of(answers, take))
-    loose = Detector(like.engines, STRONGEST, raw=True, scores=False, **asdict(options_for_linking(like.options)))
-    answers = _answers_of(loose, take, progress)
+    options = asdict(like.options.with_weak_boxes())
+    answers = _answers_of(Detector(like.engines, STRONGEST, raw=True, scores=False, **options), take, progress)
     found = [RawDetections(each.xyxy, each.confidence, np.asarray(each.class_id)) for each in answers]
     sizes_wh = np.tile(take.size_wh, (len(found), 1))
     return replace(take, stand_in=linked_reference(found, sizes_wh, take.clip.fps, like.options.conf))

@@ -93,6 +93,13 @@ def test_an_inaccurate_alternative_is_not_called_the_best(priced, detector, stre
     assert any("no calibration" in note for note in results.notes)
 
 
+def test_luck_in_timing_the_same_work_is_not_called_a_saving(priced, detector, street):
+    results = benchmark(detector, street, max_frames=5, **ALONE)
+    lucky = replace(results["auto"], latency=replace(results["auto"].latency, mean_ms=50))
+    assert "saves nothing" in verdict.sentence(results, lucky) and "loses nothing" in verdict.sentence(results, lucky)
+    assert "38% less" in verdict.sentence(results, replace(lucky, tier_shares={"coast": 0.5, "tiny-160": 0.5}))
+
+
 def test_a_trackers_clips_weigh_the_same_and_start_at_their_first_label(priced, tracker, chase, tmp_path):
     late = write_clip(tmp_path / "late", frames=12, labels="target")
     rows = (late / "groundtruth.txt").read_text().splitlines()

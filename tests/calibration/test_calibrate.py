@@ -10,8 +10,10 @@ import pytest
 from typer.testing import CliRunner
 
 from gearshift import Detector, GearshiftError
+from gearshift.bench import benchmark
 from gearshift.calibration import Verdict, calibrate
 from gearshift.calibration.costs import Costs
+from gearshift.calibration.judging import OVER
 from gearshift.cli.main import make_app
 from gearshift.evaluation.recording.blocks import footage_in, plan_blocks, share_calibrated_on
 from gearshift.footage import find_clips
@@ -124,6 +126,10 @@ def test_more_classes_or_another_usual_conf_keep_the_saving(for_red, options, ca
     assert np.mean([found.tier == "coast" for found in results]) >= 0.5 and "strongest tier" not in caplog.text
 
 
+def test_a_class_that_was_neither_calibrated_nor_seen_gets_the_strongest_tier(for_red):
+    assert {found.tier for found in play(auto(for_red[0], classes="blue"), map(street, range(3)))} == {STRONGEST}
+
+
 def test_between_two_confs_a_candidate_must_have_passed_at_both(for_red):
     calibration = for_red[2].calibration
     failed = [
@@ -160,6 +166,32 @@ def test_costs_are_those_of_a_default_detector_which_scores_every_look(calibrate
     assert usage["scores"] == pytest.approx(usage.get(STRONGEST, 0) + usage.get("tiny-80", 0))
 
 
+def test_benchs_plain_network_pays_for_no_scores_as_the_verdicts_does_not(calibrated, footage, monkeypatch):
+    update, scored = Detector.update, {}
+
+    def noting(detector, *arguments):
+        found = update(detector, *arguments)
+        scored[detector] = np.isfinite(found.aleatoric).any() or scored.get(detector, False)
+        return found
+
+    monkeypatch.setattr(Detector, "update", noting)
+    quick = {"rounds": 1, "paced": False, "meter": False, "footprint": False, "max_frames": 3, "threads": 1}
+    results = benchmark(calibrated[0], footage, device="cpu", **quick)
+    assert sum(scored.values()) == len(results.policies) - 1 and "scores" not in calibrated[1].plain.usage
+
+
+def test_a_higher_tolerance_is_not_advised_for_what_would_still_be_late(calibrated):
+    calibration, chosen = calibrated[1].calibration, calibrated[1].chosen
+    usage = {part: share / 2 for part, share in chosen.usage.items()}
+
+    def advised(delay_s):
+        cheaper = replace(chosen, usage=usage, loss_interval=(0, 4), rejection=OVER, delay_s=delay_s)
+        verdict = Verdict(replace(calibration, candidates=(*calibrated[1].fixed_tiers, chosen, cheaper)))
+        return "A tolerance of 4 may allow" in " ".join(verdict.caveats())
+
+    assert advised(0.3) and not advised(0.4)
+
+
 def test_without_labels_no_intervals_are_given(calibrated):
     found = auto(calibrated[0]).update(street(0))
     assert np.isnan(found.iou_interval).all() and found.interval_reference is None
@@ -186,6 +218,18 @@ def test_for_realtime_a_slow_network_is_judged_by_its_late_answers(tmp_path, mon
         assert isinstance(detector.policy, AutoPolicy) and not caplog.text
     assert {found.tier for found in play(auto(folder), map(street, range(3)))} == {"tiny-80"}
     assert "made for realtime" in caplog.text
+
+
+def test_for_realtime_the_networks_are_timed_on_the_cores_that_they_will_have(tmp_path, monkeypatch):
+    def stop(trial, *_):
+        raise KeyboardInterrupt(trial.engines.backend.description)
+
+    monkeypatch.setattr("gearshift.calibration.fitting.decide", stop)
+    folder = detector_bundle(tmp_path / "bundle", sizes=[(48, 80)], taps=0).path
+    with pytest.raises(KeyboardInterrupt) as timed_on:
+        run(folder, write_street(tmp_path / "street.avi", map(street, range(60))), realtime=True, threads=None)
+    with Detector(folder, device="cpu", realtime=True) as detector:
+        assert timed_on.value.args == (detector.engines.backend.description,)
 
 
 def test_velocity_is_chosen_where_flow_is_dear_unless_the_camera_moves(calibrated, tmp_path):

@@ -1,5 +1,6 @@
 """Without labels, `bench` and `calibrate` must find the same loss on the same frames."""
 
+import numpy as np
 import pytest
 
 from gearshift import Engines
@@ -8,6 +9,7 @@ from gearshift.bench.report.verdict import warnings
 from gearshift.calibration import calibrate
 from gearshift.calibration.judging import Judge
 from gearshift.evaluation.recording.blocks import Block
+from gearshift.evaluation.recording.detector import record_detector
 from gearshift.evaluation.trials.detector import DetectorTrial
 from gearshift.evaluation.trials.tracker import TrackerTrial
 from gearshift.evaluation.trials.trial import Rig, try_policies
@@ -17,7 +19,7 @@ from gearshift.runtime.images.boxes import xyxy_to_xywh
 from gearshift.runtime.policies.registry import build, name_of, parse
 from gearshift.runtime.support.progress import silent
 from tests.doubles.street import street, strollers, write_street
-from tests.doubles.tiny_bundles import detector_bundle, tracker_bundle
+from tests.doubles.tiny_bundles import detector_bundle, scene, tracker_bundle
 
 QUICK = {"rounds": 1, "paced": False, "meter": False, "footprint": False, "baselines": False}
 
@@ -64,3 +66,37 @@ def test_bench_repeats_a_calibrations_figures_and_knows_its_footage(tmp_path):
     for start, said in ((0, "100%"), (40, "50%"), (60, "")):
         warned = " ".join(warnings(benchmark(bundle, clip.cut(start, start + 40), device="cpu", threads=1, **QUICK)))
         assert f"calibrated on {said} of clip" in warned if said else "calibrated on" not in warned
+
+
+def test_with_labels_identities_are_scored_by_them_though_other_classes_are_detected(tmp_path):
+    bundle = detector_bundle(tmp_path / "bundle", sizes=[(48, 80)], taps=0).path
+    (bundle / "manifest.json").write_text((bundle / "manifest.json").read_text().replace('"red"', '"person"'))
+    video = write_street(tmp_path / "walk/video.avi", map(street, range(60)))
+    rows = [(index + 1, 1 + index // 40, *xyxy_to_xywh(strollers(index)[0]), 1, 1, 1) for index in range(60)]
+    (video.parent / "gt").mkdir()
+    np.savetxt(video.parent / "gt/gt.txt", rows, "%d", ",")
+    calibrated = calibrate(bundle, video.parent, device="cpu", threads=1).calibration.strongest_scores
+    measured = benchmark(bundle, video.parent, device="cpu", threads=1, **QUICK)["strongest"].accuracy
+    assert calibrated["HOTA"] == pytest.approx(measured["HOTA"], abs=0.01)
+
+
+def test_the_same_graphs_are_recorded_again_once_they_stretch_their_frames(tmp_path):
+    (clip,) = find_clips(write_street(tmp_path / "clip.avi", map(street, range(2))))
+    recordings = []
+    for stretch in (False, True):
+        with Engines(detector_bundle(tmp_path / "bundle", taps=0, stretch=stretch), "cpu", 1) as engines:
+            recordings += record_detector(engines, [Block(clip, clip, True)], DetectOptions(), silent).values()
+    assert recordings[0].path != recordings[1].path
+
+
+def test_a_low_conf_is_judged_on_its_own_boxes_whatever_conf_is_calibrated(tmp_path):
+    bundle = detector_bundle(tmp_path / "bundle", taps=0)
+    (clip,) = find_clips(write_street(tmp_path / "clip.avi", [scene([(80, 80, 86, 86)])] * 4))
+
+    def boxes_at(recorded_conf, conf):
+        options = DetectOptions(recorded_conf)
+        trial = DetectorTrial(engines, [Block(clip, clip, judged=True)], Floors(), options, False, silent)
+        return trial.under(DetectOptions(conf)).box_counts()
+
+    with Engines(bundle, "cpu", 1) as engines:
+        assert boxes_at(1.0, 0.15) == boxes_at(0.15, 0.15) == (4, 4)  # its one box has a confidence under 0.4

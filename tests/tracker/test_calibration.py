@@ -9,19 +9,24 @@ from onnx import numpy_helper
 
 from gearshift import Engines, Tracker
 from gearshift.calibration import calibrate
+from gearshift.calibration.fitting import decide
 from gearshift.calibration.ladder import climb
-from gearshift.evaluation.recording.blocks import Block
+from gearshift.calibration.search import run_recipes
+from gearshift.evaluation.recording.blocks import Block, plan_blocks
 from gearshift.evaluation.recording.store import Recorder
 from gearshift.evaluation.recording.tracker import TrackerRecorder, recorded_frames
 from gearshift.evaluation.running import run_alone, tracker_on
 from gearshift.evaluation.targets import pick_target
+from gearshift.evaluation.trials.tracker import TrackerTrial
 from gearshift.footage import TimedFrame, find_clips
 from gearshift.footage.output import writing_video
+from gearshift.runtime.bundle.options import Floors
 from gearshift.runtime.bundle.writing import write_bundle
 from gearshift.runtime.images.boxes import iou, xywh_to_xyxy
 from gearshift.runtime.images.frames import as_frame
 from gearshift.runtime.loop.executors import ReplayExecutor
 from gearshift.runtime.policies.fixed import FixedPolicy
+from gearshift.runtime.support.progress import silent
 from tests.doubles.spotter import scene as red_scene
 from tests.doubles.tiny_bundles import depth_graph, scene, tracker_bundle
 
@@ -93,6 +98,22 @@ def test_without_labels_the_loss_is_not_understated_and_each_depth_gets_threshol
         for calibration in (labelled, unlabelled)
     )
     assert real and all(predicted[frames] > real[frames] - 1 for frames in real)
+
+
+def test_a_schedules_loss_is_that_of_a_real_run_and_no_longer_wait_is_tried_after_one_fails(tmp_path):
+    # It darts, so a tracker that has coasted looks in the wrong place. A recording would find it all the same.
+    path_xywh = np.array([[130 + 100 * np.sin(step / 3), 70, 24, 24] for step in range(2 * FPS)])
+    clips = find_clips(film(tmp_path / "darting", map(scene, xywh_to_xyxy(path_xywh)), path_xywh))
+    with Engines(bundle_with(tmp_path / "bundle"), "cpu", 1) as engines:
+        trial = TrackerTrial(engines, plan_blocks(clips, 1), Floors(), None, True, silent)
+        calibration = decide(trial, 3, False, None, silent).calibration
+        schedules = {each.recipe: each.loss for each in calibration.candidates if each.recipe.kind == "every"}
+        real = run_recipes(trial, calibration, list(trial.recordings), silent, list(schedules), for_real=True)
+    best = calibration.strongest_scores["mean IoU"]
+    assert schedules == pytest.approx({recipe: best - outcome.accuracy for recipe, outcome in real.items()})
+    for tier in calibration.ladder:
+        *held, last = (loss for recipe, loss in schedules.items() if recipe.tier == tier)
+        assert max(held, default=0) <= 3 < last
 
 
 def test_a_box_outranks_the_labels_which_may_be_of_another_object(tmp_path):

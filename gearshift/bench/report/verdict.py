@@ -15,17 +15,20 @@ def sentence(results: Results, policy: PolicyResult) -> str:
     strongest, tolerance = results[STRONGEST], results.setup.tolerance
     plain = next((each for each in results.policies if each.kind == "plain network"), strongest)
     saved = round(1 - policy.latency.mean_ms / plain.latency.mean_ms, 2)
-    time = f"{abs(saved):.0%} {'less' if saved > 0 else 'more'} than" if saved else "the same as"
+    time = f"{abs(saved):.0%} {'less' if saved > 0 else 'more'} than"
+    if not saved or (saved > 0 and policy.tier_shares == plain.tier_shares):  # the same work, timed with more luck
+        time = "which saves nothing against"
     scores = held_to_tolerance(policy.accuracy)
     gains = {metric: round(score - strongest.accuracy[metric], 1) for metric, score in scores.items()}
     changes = [
-        f"{'gains' if gain > 0 else 'loses'} {abs(gain):.1f} points of {metric}" if gain else f"loses no {metric}"
+        f"{'gains' if gain > 0 else 'loses'} {abs(gain):.1f} points of {metric}"
         for metric, gain in gains.items()
+        if gain
     ]
     return (
         f"{policy.name} takes {figure(policy.latency.mean_ms)} ms a frame, {time} the strongest network on every "
         f"frame, and is {'over' if _excess_losses(results, policy) else 'within'} the tolerance of {tolerance:g}: "
-        f'beside "{STRONGEST}" it {" and ".join(changes)}.'
+        f'beside "{STRONGEST}" it {" and ".join(changes) or "loses nothing"}.'
     )
 
 

@@ -1,4 +1,4 @@
-"""The two papers' studies, on any labelled footage. docs/studies.md sets their results beside the published ones."""
+"""The two papers' studies, on any labelled footage. docs/studies.md has their questions and methods."""
 
 from gearshift.bench.studies.findings import Findings
 from gearshift.bench.studies.running import STUDIES, replay_study, study

@@ -20,6 +20,8 @@ from gearshift.runtime.support.progress import Progress
 from gearshift.runtime.support.stopwatch import Stopwatch
 
 BATCH_ROWS = 64
+RECORDED_CONF = 0.25
+"""Its weak boxes are kept whatever `conf` is higher, so that every usual one can be judged."""
 
 
 @dataclass(frozen=True)
@@ -38,7 +40,7 @@ def record_detector(
 ) -> dict[Block, DetectorRecording]:
     """Record each block. Weaker boxes and other classes are kept too, for the reference and for other settings."""
     classes, options = options.classes, replace(options, classes=None)
-    lane = engines.backend.detector_lane(options, {}, Stopwatch())
+    lane = engines.backend.detector_lane(replace(options, conf=min(options.conf, RECORDED_CONF)), {}, Stopwatch())
     answer = partial(_answer, lane, engines.bundle.manifest.tiers, options.conf)
     recorder = Recorder(engines, sum(block.clip.frame_count for block in blocks), progress)
     return {block: DetectorRecording(recorder.record(block, options, answer).path, classes) for block in blocks}
@@ -65,7 +67,7 @@ def _answer(lane: DetectorLane, tiers: Sequence[Tier], conf: float, frames: Iter
     return arrays
 
 
-def recorded_boxes(recording: DetectorRecording, tier: str, conf: float = 0.0) -> list[RawDetections]:
+def recorded_boxes(recording: DetectorRecording, tier: str, conf: float) -> list[RawDetections]:
     """Return a tier's detections above `conf`, frame by frame."""
     kept = (rows[(rows[:, 4] > conf) & recording.wanted(rows[:, 5])] for rows in _per_frame(recording, f"{tier} boxes"))
     return [RawDetections(rows[:, :4], rows[:, 4], rows[:, 5].astype(np.intp), looks=rows[:, 6:]) for rows in kept]

@@ -62,7 +62,8 @@ class Recorder:
     """Makes each block's recording unless it is cached, which is also how an interrupted run resumes."""
 
     def __init__(self, engines: Engines, total_frames: int, progress: Progress) -> None:
-        self._digest, self._total, self._progress = engines.bundle.manifest.networks_digest, total_frames, progress
+        manifest, self._total, self._progress = engines.bundle.manifest, total_frames, progress
+        self._digest = ", stretching ".join([manifest.networks_digest, *(t.name for t in manifest.tiers if t.stretch)])
         if engines.device != "cpu":  # a GPU's reduced precision gives other answers than the CPU's emulation
             self._digest += f" on {engines.backend.description}"
         self._done = 0

@@ -1,6 +1,5 @@
 """A detector's footage under trial: its reference, and how a frame is marked."""
 
-import logging
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from copy import copy
@@ -20,10 +19,12 @@ from gearshift.evaluation.recording.detector import (
 from gearshift.evaluation.reference import ObjectTruth, labelled_class, linked_reference
 from gearshift.evaluation.running import Answer
 from gearshift.evaluation.scoring import object_points
+from gearshift.evaluation.takes import object_labels
 from gearshift.evaluation.trials.outcome import Mark
 from gearshift.evaluation.trials.trial import Rig, Trial
 from gearshift.footage import Clip, FrameLabels, ObjectLabels, TimedFrame
 from gearshift.footage.labels.fit import require_labels_meet_boxes
+from gearshift.runtime.backends.base import RawDetections
 from gearshift.runtime.bundle.options import DetectOptions, Floors
 from gearshift.runtime.engines import Engines
 from gearshift.runtime.images.boxes import areas
@@ -33,8 +34,6 @@ from gearshift.runtime.support.progress import Progress
 from gearshift.runtime.support.stopwatch import Stopwatch
 from gearshift.runtime.tracks.objects import KnownObjects
 from gearshift.runtime.tracks.uncertainty import Uncertainty
-
-logger = logging.getLogger(__name__)
 
 SMALL, SMALL_SHARE = "small objects", 1 / 256
 """An object is small below this share of the frame: 60 by 60 pixels at 720p."""
@@ -61,7 +60,7 @@ class DetectorTrial(Trial):
         names = engines.bundle.manifest.class_names
         self._labelled_class = class_id = labelled_class(names, options.classes)
         sources = {block.source for block in blocks} if use_labels else set()
-        self._labels = {clip: found for clip in sources if (found := _labels(clip, class_id))}  # fail before recording
+        self._labels = {clip: found for clip in sources if (found := object_labels(clip, class_id))}
         self.reference = "labels" if self._labels and len(self._labels) == len(sources) else "strongest"
         self.recordings = record_detector(engines, blocks, options, progress)
         self._small_px = {
@@ -84,10 +83,8 @@ class DetectorTrial(Trial):
         return other
 
     def box_counts(self) -> tuple[int, int]:
-        """Return how many of the strongest tier's boxes are of its classes, and how many of those pass `conf`."""
-        strongest = self.engines.bundle.manifest.strongest
-        frames = (found for file in self.recordings.values() for found in recorded_boxes(file, strongest))
-        confidence = np.concatenate([found.confidence for found in frames])
+        """Return how many of the strongest tier's boxes take part, and how many of those pass `conf`."""
+        confidence = np.concatenate([found.confidence for found in self._strongest_boxes(list(self.recordings))])
         return len(confidence), int(np.count_nonzero(confidence > self.options.conf))
 
     def _set_options(self, options: DetectOptions) -> None:
@@ -95,13 +92,12 @@ class DetectorTrial(Trial):
         self.options, names = options, self.engines.bundle.manifest.class_names
         self.truth: dict[Block, list[ObjectTruth]] = {}
         for number, stretch in enumerate(stretches(list(self.recordings))):
-            labels = self._labels.get(stretch[0].source)
-            self._add_truth(stretch, labels, self._labelled_class, number * TRACKS_PER_STRETCH)
+            self._add_truth(stretch, number * TRACKS_PER_STRETCH)
         frames = [frame.labels for truths in self.truth.values() for frame in truths]
         seen = Counter(class_id for frame in frames for class_id in np.asarray(frame.class_id).tolist())
         self.wholly_labelled = self.reference == "labels" and set(seen) == {self._labelled_class}
         if all(len(set(frame.track_id.tolist())) == len(frame) for frame in frames):
-            self.identities = "labels" if self.wholly_labelled else "strongest"
+            self.identities = self.reference
         self._classes = np.array(sorted(key for key, count in seen.items() if count >= MIN_CLASS_BOXES), int)
         self.groups = ("all", SMALL, *(names[index] for index in self._classes))
         wanted = options.classes or range(len(names))
@@ -136,7 +132,11 @@ class DetectorTrial(Trial):
         class_id = np.concatenate([np.asarray(labels.class_id), np.asarray(answer.class_id)[marked.is_false]])
         small = areas(xyxy) < self._small_px[block][index]
         members = np.concatenate([[np.ones_like(small), small], self._classes[:, None] == class_id])
-        return Mark((members @ marked.points).astype(np.float32), np.sort(labels.track_id[marked.true_found]), truth)
+        points, found = (members @ marked.points).astype(np.float32), np.sort(labels.track_id[marked.true_found])
+        if self.reference == "labels":  # identities are judged by them alone, as the stand-in soon loses who is who
+            given = self._labels[block.source].frames[block.rows.start + index]
+            return Mark(points, found, (answer.of_class(self._labelled_class), ObjectTruth(given, np.ones(len(given)))))
+        return Mark(points, found, (answer, truth))
 
     def _small_count(self) -> int:
         return sum(
@@ -147,21 +147,19 @@ class DetectorTrial(Trial):
 
     def _require_fit(self, clip: Clip, labels: ObjectLabels) -> None:
         """Refuse labels against which everything scores nothing, since nothing could then lose."""
-        strongest, blocks = (
-            self.engines.bundle.manifest.strongest,
-            [each for each in self.recordings if each.source == clip],
-        )
-        answers = (
-            found for each in blocks for found in recorded_boxes(self.recordings[each], strongest, self.options.conf)
-        )
-        boxes = [found.xyxy[found.class_id == self._labelled_class] for found in answers]
+        blocks = [each for each in self.recordings if each.source == clip]
+        conf, class_id, answers = self.options.conf, self._labelled_class, self._strongest_boxes(blocks)
+        boxes = [found.xyxy[(found.confidence > conf) & (found.class_id == class_id)] for found in answers]
         require_labels_meet_boxes(clip.name, [frame for each in blocks for frame in labels.frames[each.rows]], boxes)
 
-    def _add_truth(
-        self, stretch: list[Block], labels: ObjectLabels | None, class_id: int | None, first_id: int
-    ) -> None:
-        strongest = self.engines.bundle.manifest.strongest
-        answers = [found for block in stretch for found in recorded_boxes(self.recordings[block], strongest)]
+    def _strongest_boxes(self, blocks: Sequence[Block]) -> list[RawDetections]:
+        """Return each frame's, the weak ones included."""
+        tier, conf = self.engines.bundle.manifest.strongest, self.options.weak_conf
+        return [found for block in blocks for found in recorded_boxes(self.recordings[block], tier, conf)]
+
+    def _add_truth(self, stretch: list[Block], first_id: int) -> None:
+        labels, class_id = self._labels.get(stretch[0].source), self._labelled_class
+        answers = self._strongest_boxes(stretch)
         sizes_wh = np.concatenate([self.recordings[block].read("size_wh")[0] for block in stretch])
         linked = iter(linked_reference(answers, sizes_wh, stretch[0].source.fps, self.options.conf, first_id))
         identities: dict[int, int] = defaultdict(lambda: first_id + TRACKS_PER_STRETCH - 1 - len(identities))
@@ -171,16 +169,6 @@ class DetectorTrial(Trial):
                 pairs = zip(labels.frames[block.rows], frames, strict=True)
                 frames = [_merged(given, inferred, class_id, identities) for given, inferred in pairs]
             self.truth[block] = frames
-
-
-def _labels(clip: Clip, class_id: int | None) -> ObjectLabels | None:
-    labels = clip.labels()
-    if labels is not None and not (isinstance(labels, ObjectLabels) and class_id is not None):
-        logger.info(
-            "The labels of %s are not used: they do not mark every object of a class being detected.", clip.name
-        )
-        return None
-    return labels
 
 
 def _merged(given: FrameLabels, linked: ObjectTruth, class_id: int, identities: dict[int, int]) -> ObjectTruth:

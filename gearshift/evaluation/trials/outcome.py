@@ -10,6 +10,7 @@ import numpy as np
 from gearshift.evaluation.identities import identity_points
 from gearshift.evaluation.reference import ObjectTruth
 from gearshift.evaluation.running import Answer, Reply
+from gearshift.evaluation.scoring import accuracy_of
 from gearshift.runtime.bundle.calibration import CAMERA, SCORES, VELOCITY
 from gearshift.runtime.bundle.manifest import COAST
 from gearshift.runtime.policies.auto import Audit
@@ -28,7 +29,8 @@ class Mark:
     """(groups, 2): points earned and points possible. Group 0 is everything."""
     found: np.ndarray = field(default_factory=lambda: np.empty(0, int))
     """The reference's tracks that it found."""
-    truth: ObjectTruth | None = None
+    boxes: tuple[Answer, ObjectTruth] | None = None
+    """A detector's boxes and true objects, as far as its identities are judged."""
 
 
 class Outcome:
@@ -39,7 +41,7 @@ class Outcome:
         self._audit, self._calm = Audit(strongest), Calm()
         self.points: list[np.ndarray] = []
         self.found: list[np.ndarray] = []
-        self.boxes: list[tuple[Answer, ObjectTruth | None]] = []
+        self.boxes: list[tuple[Answer, ObjectTruth]] = []
         self.tiers: list[str] = []
         self.ran_flow: list[bool] = []
         self.ran_camera: list[bool] = []
@@ -57,7 +59,8 @@ class Outcome:
         unchanged = self.found and np.array_equal(self.found[-1], mark.found)  # mostly, so keep one copy
         self.found.append(self.found[-1] if unchanged else mark.found)
         self.points.append(mark.points)
-        self.boxes.append((reply.answer, mark.truth))
+        if mark.boxes:
+            self.boxes.append(mark.boxes)
         self.tiers.append(reply.answer.tier)
         self.ran_flow.append(reply.ran_flow)
         self.ran_camera.append(wants_camera and reply.answer.tier != COAST and not reply.ran_flow)
@@ -69,6 +72,11 @@ class Outcome:
         self.still.append(signals is not None and self._calm.update(signals))
         if self._in_detail:
             self.signals.append(signals)
+
+    @property
+    def accuracy(self) -> float:
+        """Out of 100: a detector's F1, or a tracker's mean IoU."""
+        return float(accuracy_of(np.array(self.points, np.float64)[:, 0].sum(axis=0)))
 
     @property
     def frame_s(self) -> float:

@@ -90,7 +90,7 @@ class DetectorLab(DetectorTrial):
 
     def parts(self, rig: Rig, stopwatch: Stopwatch, replay: bool) -> tuple[Tracks, Executor]:
         """Return a detector's parts. In the paper each tier's own boxes are the answer, and none outranks another."""
-        objects, executor = super().parts(replace(rig, raw=self.as_published), stopwatch, replay)
+        objects, executor = super().parts(replace(rig, raw=rig.raw or self.as_published), stopwatch, replay)
         assert isinstance(objects, KnownObjects)
         if self.as_published:
             objects.ranks = dict.fromkeys(objects.ranks, 0)

@@ -11,7 +11,6 @@ from gearshift.bench.studies.findings import Findings, Row, change_in
 from gearshift.calibration.dqn import train_dqn
 from gearshift.calibration.uncertainty.fits import dqn_episodes, gather_samples
 from gearshift.calibration.uncertainty.thresholds import fit_thresholds
-from gearshift.evaluation.scoring import accuracy_of
 from gearshift.evaluation.trials.trial import Rig, try_policies
 from gearshift.runtime.bundle.fits import DetectorFit
 from gearshift.runtime.policies.base import Policy
@@ -78,7 +77,7 @@ def _compared(lab: DetectorLab, rig: Rig, policies: Mapping[str, Policy], title:
             "gflops": gflops,
             "parameters_saved": round(1 - parameters / max(strongest.parameters, 1), 9),
             "switch_rate": np.mean((tiers[1:] != tiers[:-1]) & (np.diff(outcome.stretch) == 0)),
-            "f1": float(accuracy_of(points.sum(axis=0))),
+            "f1": outcome.accuracy,
             **change_in(points, best),
             "shares": {tier.name: share for tier, share in shares.items()},
         }
