@@ -1,27 +1,17 @@
-"""The detector beside its models' own libraries on the CPU: `parity` and `detr` compare boxes, `speed` time."""
+"""Whether the detector gives the boxes of its models' own libraries: `parity` for a YOLO, and `detr`."""
 
 import argparse
 import itertools
 import tempfile
-import time
-from collections import defaultdict
-from unittest import mock
 
 import cv2
 import numpy as np
-import onnxruntime as ort
 
 import gearshift
 from gearshift.export.detectors.ultralytics_files import quiet_ultralytics
 from gearshift.export.yolo import export_yolo
 from gearshift.footage import find_clips
-from gearshift.runtime.backends.letterbox import Letterbox
-from gearshift.runtime.bundle.reading import open_bundle
 from gearshift.runtime.images.boxes import clip_to_frame, iou_matrix, match_greedily
-from gearshift.runtime.images.frames import as_frame
-
-FPS = 30
-FRAMES_PER_TIER = 4
 
 
 def parity(args):
@@ -78,84 +68,6 @@ def portrait(frame):
     return frame[:, left : width - left]
 
 
-def speed(args):
-    cv2.setNumThreads(1)
-    [clip] = find_clips(args.video)
-    frames = [cv2.resize(frame.pixels, (1280, 720)) for frame in clip.cut(0, args.frames).frames()]
-    side_by_side(args.bundle, args.ultralytics_onnx, frames)
-    switching(args.bundle, frames)
-    coasting(args.bundle, frames)
-
-
-def side_by_side(path, ultralytics_onnx, frames):
-    """Time each frame through all three, in an order that rotates."""
-    from ultralytics import YOLO
-
-    bundle, options = open_bundle(path), ort.SessionOptions()
-    tier, options.intra_op_num_threads = bundle.manifest.tiers[-1], 1
-    bare, letterbox = ort.InferenceSession(bundle.read_graph(tier.name), options), Letterbox(tier.input_hw)
-    detector = gearshift.Detector(bundle, "strongest", "cpu", raw=True, scores=False, threads=1, fps=FPS)
-    reference, one_thread = YOLO(ultralytics_onnx, task="detect"), ort.InferenceSession(ultralytics_onnx, options)
-    with mock.patch.object(ort, "InferenceSession", return_value=one_thread):  # it has no setting for threads
-        reference.predict(frames[0], imgsz=tier.input_hw, verbose=False)
-    runs = [
-        ("bare ONNX Runtime", lambda frame: bare.run(["output0"], {"images": letterbox.tensor})),
-        ("update", detector.update),
-        ("Ultralytics", lambda frame: reference.predict(frame, imgsz=tier.input_hw, verbose=False)),
-    ]
-    times = defaultdict(list)
-    for index, frame in enumerate(frames):
-        letterbox.fill(as_frame(frame))
-        for name, run in runs[index % 3 :] + runs[: index % 3]:
-            times[name].append(timed(run, frame)[1])
-    for name, _ in runs:
-        report(f"{tier.name}: {name}", times[name])
-    report("update less the bare run", np.subtract(times["update"], times["bare ONNX Runtime"]))
-
-
-class Rotation:
-    def __init__(self, tiers):
-        self._turns = itertools.cycle([tier for tier in tiers for _ in range(FRAMES_PER_TIER)])
-
-    coasts = guarded = False
-
-    def choose(self, signals):
-        return next(self._turns)
-
-
-def switching(path, frames):
-    tiers = open_bundle(path).manifest.tier_names
-    times, before = defaultdict(list), None
-    with gearshift.Detector(path, Rotation(tiers), "cpu", scores=False, threads=1, fps=FPS) as detector:
-        for frame in [*frames, *frames[-2::-1]]:
-            found, ms = timed(detector.update, frame)
-            times[found.tier, found.tier != before].append(ms)
-            before = found.tier
-    for tier in tiers:
-        first, steady = np.median(times[tier, True]), np.median(times[tier, False])
-        print(f"{tier}: {first:.2f} ms after a switch, {steady:.2f} ms steady ({first / steady - 1:+.1%})")
-
-
-def coasting(path, frames):
-    with gearshift.Detector(path, "every:4", "cpu", scores=False, threads=1, fps=FPS) as detector:
-        coasted = [
-            (len(found), ms) for found, ms in (timed(detector.update, f) for f in frames) if found.tier == "coast"
-        ]
-    boxes, times = np.transpose(coasted)
-    report(f"a coasted frame with {boxes.mean():.0f} boxes", times)
-
-
-def timed(run, frame):
-    started_s = time.perf_counter()
-    result = run(frame)
-    return result, 1000 * (time.perf_counter() - started_s)
-
-
-def report(label, times_ms):
-    median, high = np.percentile(times_ms, [50, 95])
-    print(f"{label}: median {median:.2f} ms, 95th percentile {high:.2f} ms, {len(times_ms)} frames", flush=True)
-
-
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     commands = parser.add_subparsers(required=True)
@@ -166,12 +78,6 @@ def main():
         command.add_argument("footage", nargs="+")
         command.add_argument("--every", type=int, default=100, help="compare one frame in this many")
         command.set_defaults(run=run)
-    command = commands.add_parser("speed")
-    command.add_argument("bundle")
-    command.add_argument("ultralytics_onnx", help="Ultralytics' own export, at the shape of the strongest tier")
-    command.add_argument("video")
-    command.add_argument("--frames", type=int, default=90)
-    command.set_defaults(run=speed)
     args = parser.parse_args()
     with quiet_ultralytics():
         args.run(args)

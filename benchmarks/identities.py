@@ -8,8 +8,8 @@ People are detected in ONNX Runtime, by each program's own export of the checkpo
 All contenders take turns on one thread, and are charged CPU time. To keep the run short, the network is
 run once on each frame and everyone who asks for that answer is charged the time that it took; resizing, decoding and
 tracking are each one's own. Ultralytics' trackers are at their defaults, and with a stride their boxes are held
-between. Gearshift is made with `scores=False`, since no peer gives uncertainty scores. Scores and times are means
-over the sequences, and identities are summed.
+between. roboflow's have lower thresholds, with which they do better. Gearshift is made with `scores=False`, since no
+peer gives uncertainty scores. Scores and times are means over the sequences, and identities are summed.
 """
 
 import argparse
@@ -74,7 +74,7 @@ def contenders(arguments, take, progress):
         return LoopRunner(gearshift.Detector(source, classes="person", scores=False, **options))
 
     def ultralytics(**options):
-        return Ultralytics(ultralytics_model(arguments.yolo, input_hw), input_hw, 1, classes=[PERSON], **options)
+        return Ultralytics(ultralytics_model(arguments.yolo, input_hw), input_hw, classes=[PERSON], **options)
 
     makers = {name: partial(ours, engines, **options) for name, options in OURS.items()}
     if arguments.auto:

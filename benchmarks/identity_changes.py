@@ -39,9 +39,9 @@ def contenders(weights):
 
     def line_up(*policies):
         ours = {policy: LoopRunner(gearshift.Detector(engines, policy, scores=False)) for policy in policies}
-        return {"ByteTrack": Ultralytics(model, input_hw, 1, tracker="bytetrack.yaml")} | ours
+        return {"ByteTrack": Ultralytics(model, input_hw, tracker="bytetrack.yaml")} | ours
 
-    return {NETWORK: Ultralytics(model, input_hw, 1)} | line_up("strongest", "every:4"), line_up("strongest")
+    return {NETWORK: Ultralytics(model, input_hw)} | line_up("strongest", "every:4"), line_up("strongest")
 
 
 def measure(clip, at_own_rate, at_slow_rate):

@@ -2,7 +2,6 @@
 
 import os
 import shutil
-import sys
 import time
 import zlib
 from collections import OrderedDict
@@ -16,23 +15,20 @@ from gearshift.runtime.support.files import cache_dir, sha256_of
 
 # No peer is to install anything or report home.
 os.environ.update(YOLO_OFFLINE="true", YOLO_AUTOINSTALL="false", YOLO_VERBOSE="false")
-sys.modules["openvino_telemetry"] = None
 
 ULTRALYTICS_TRACKERS = {"ByteTrack": "bytetrack.yaml", "BoT-SORT": "botsort.yaml", "TrackTrack": "tracktrack.yaml"}
 """TrackTrack is what `model.track` runs unless it is told otherwise."""
 NOTHING = Answer("", np.empty((0, 4)), np.empty(0), np.empty(0, int), np.empty(0, int))
 
 
-def ultralytics_model(weights, input_hw, kind="ONNX"):
-    """Return a checkpoint, or Ultralytics' own export of it, which is kept in the cache."""
+def ultralytics_model(weights, input_hw):
+    """Return Ultralytics' own ONNX export of a checkpoint, which is kept in the cache."""
     from ultralytics import YOLO
 
     folder = cache_dir() / "peers" / "{}-{}x{}".format(sha256_of(weights.read_bytes())[:12], *input_hw)
-    model = folder / {"PyTorch": "yolo.pt", "ONNX": "yolo.onnx", "OpenVINO": "yolo_openvino_model"}[kind]
-    folder.mkdir(parents=True, exist_ok=True)
-    shutil.copyfile(weights, folder / "yolo.pt")
-    if not model.exists():
-        YOLO(folder / "yolo.pt").export(format=kind.lower(), imgsz=list(input_hw), device="cpu")
+    if not (model := folder / "yolo.onnx").exists():
+        folder.mkdir(parents=True, exist_ok=True)
+        YOLO(shutil.copyfile(weights, folder / "yolo.pt")).export(format="onnx", imgsz=list(input_hw), device="cpu")
     return model
 
 
@@ -48,9 +44,9 @@ def bundle_for(weights, size_wh, sizes=(640,)):
 
 
 class Ultralytics:
-    """`predict`, or with a tracker's file `track`, as their users call them."""
+    """`predict`, or with a tracker's file `track`, as their users call them, on one thread."""
 
-    def __init__(self, model, input_hw, threads, **options):
+    def __init__(self, model, input_hw, **options):
         import onnxruntime
         import torch
         from ultralytics import YOLO
@@ -59,10 +55,10 @@ class Ultralytics:
         self._call = self._model.track if "tracker" in options else self._model.predict
         self._options = options | {"imgsz": list(input_hw)} | ({"persist": True} if "tracker" in options else {})
         held, session = onnxruntime.SessionOptions(), onnxruntime.InferenceSession
-        held.intra_op_num_threads = threads  # else it starts a thread for cores that it may not use
+        held.intra_op_num_threads = 1  # else it starts a thread for cores that it may not use
         with mock.patch("onnxruntime.InferenceSession", lambda path, *_, **__: session(path, held)):
             self.update(np.zeros((*input_hw, 3), np.uint8), 0.0)  # it loads on the first frame
-        torch.set_num_threads(threads)  # only now, since it sets its own as it loads
+        torch.set_num_threads(1)  # only now, since it sets its own as it loads
 
     def start(self, frame, xyxy):
         for tracker in getattr(self._model.predictor, "trackers", ()):

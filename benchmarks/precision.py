@@ -44,33 +44,21 @@ def main():
     parser.add_argument("footage", nargs="+", help="clips with MOTChallenge labels")
     parser.add_argument("--out", "-o", required=True, help="the bundle to write")
     parser.add_argument("--size", type=int, default=640)
-    parser.add_argument("--beside", help="a bundle that another version of this script wrote, to score its INT8 too")
     args = parser.parse_args()
     clips = find_clips(args.footage)
     with tempfile.TemporaryDirectory() as folder:
         frames = save_first_halves(clips, Path(folder))
         options = {"sizes": [args.size], "aspect": "16:9", "precisions": ["int8", "fp32"], "footage": frames}
         tiers = export_yolo(args.weights, args.out, **options).manifest.tier_names
-    scored = {tier: (args.out, tier) for tier in tiers}
-    if args.beside:
-        scored = {args.beside: (args.beside, tiers[0]), **scored}
-    options = {"device": "cpu", "threads": 1, "classes": "person", "scores": False}
-    detectors = {
-        name: gearshift.Detector(bundle, f"fixed:{tier}", raw=True, **options)
-        for name, (bundle, tier) in scored.items()
-    }
-    runners, (person,) = (
-        {name: LoopRunner(each) for name, each in detectors.items()},
-        detectors[tiers[0]].options.classes,
-    )
+    options = {"device": "cpu", "threads": 1, "classes": "person", "raw": True, "scores": False}
+    detectors = {tier: gearshift.Detector(args.out, f"fixed:{tier}", **options) for tier in tiers}
+    runners, (person,) = {tier: LoopRunner(detectors[tier]) for tier in tiers}, detectors[tiers[0]].options.classes
     takes, runs = [detector_take(clip.cut(clip.frame_count // 2), person) for clip in clips], [{} for _ in clips]
-    print(" | ".join(["clip", "frames", *scored]))
+    print(" | ".join(["clip", "frames", *tiers]))
     for take, clip_runs in zip(takes, runs, strict=True):
         time_round(runners, take, clip_runs, np.random.default_rng(0), lambda frames: None)
         print_row(take.clip.name, Contest([take], [clip_runs]), tiers[-1])
     print_row("all", Contest(takes, runs), tiers[-1])
-    if args.beside:
-        print_row(f"all, against {args.beside}", Contest(takes, runs), args.beside)
 
 
 if __name__ == "__main__":

@@ -2,8 +2,8 @@
 
     python benchmarks/rating.py CLIP --bundle BUNDLE
 
-The detections are those of the calibrated bundle's strongest tier, which also runs before each timing, so that the
-cache is as a frame leaves it.
+The detections are those of the bundle's strongest tier, which also runs before each timing, so that the cache is as a
+frame leaves it. The bundle must be calibrated with labels, or it has no intervals.
 """
 
 import argparse
@@ -56,7 +56,9 @@ def main():
     options = parser.parse_args()
     engines = gearshift.Engines(options.bundle, "cpu", threads=1)
     tier = engines.bundle.manifest.tiers[-1]
-    fit = engines.bundle.calibration.detector[tier.name]
+    fit = engines.bundle.calibration and engines.bundle.calibration.detector.get(tier.name)
+    if not (fit and fit.intervals):
+        parser.error("the bundle has no intervals: calibrate it on labelled footage, with --classes person")
     lane = engines.backend.detector_lane(DetectOptions(), {tier.name: fit.scores.bank}, Stopwatch())
     frames = [as_frame(frame.pixels) for frame in islice(find_clips(options.clip)[0].frames(), options.frames)]
     ways, rows = ways_to_rate(fit, frames[0].size_wh), []

@@ -63,7 +63,7 @@ def line_up(arguments, clip):
     if arguments.part == "yolo":
         input_hw, tracker = manifest.tiers[-1].input_hw, ULTRALYTICS_TRACKERS[arguments.peer]
         model = ultralytics_model(arguments.weights, input_hw)
-        runners[f"Ultralytics {arguments.peer}"] = Ultralytics(model, input_hw, 1, classes=[person], tracker=tracker)
+        runners[f"Ultralytics {arguments.peer}"] = Ultralytics(model, input_hw, classes=[person], tracker=tracker)
     else:
         runners["waiting"] = LoopRunner(gearshift.Detector(engines, "strongest", **options))
     return detector_take(clip, person), runners, (onnxruntime.InferenceSession, "run")
