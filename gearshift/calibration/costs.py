@@ -15,7 +15,7 @@ from gearshift.runtime.bundle.calibration import CAMERA, SCORES, VELOCITY
 from gearshift.runtime.bundle.manifest import COAST
 from gearshift.runtime.images.flow import GREY_LONG_SIDE, GreyPair, camera_motion
 from gearshift.runtime.images.frames import as_frame, fit_within, small_grey
-from gearshift.runtime.loop.timing import Step, time_steps, timed
+from gearshift.runtime.loop.timing import QUANTILE, Step, time_steps, timed
 from gearshift.runtime.policies.base import Policy
 from gearshift.runtime.policies.fixed import EveryPolicy, FixedPolicy
 from gearshift.runtime.support.progress import Progress
@@ -86,7 +86,8 @@ def _time(steps: dict[str, Iterator[Reply]], camera: Step, progress: Progress) -
         return taken_ms[name][-1]
 
     timings = time_steps({name: partial(step, name) for name in steps} | {CAMERA: camera}, progress=progress)
-    ms = {SCORES: 0.0} | timings.ms
+    # The scores are a brief part of their step, so the step's wait for a core is not theirs to have taken out.
+    ms = timings.ms | {SCORES: float(np.quantile(taken_ms.get(SCORES, 0.0), QUANTILE))}
     if timings.busy:
         logger.warning(
             "This machine is busy: the networks take %.1f times as long as they need. Most of that is taken out of "

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from gearshift.evaluation.intervals import CONFIDENCE, Estimate, jackknife
+from gearshift.evaluation.intervals import Estimate, jackknife
 from gearshift.evaluation.reference import ObjectTruth
 from gearshift.evaluation.running import Answer
 from gearshift.footage.metrics.detection import MIN_IOU
@@ -40,6 +40,6 @@ def hota_of(sums: np.ndarray) -> np.ndarray:
     return 100 * np.sqrt(ratio.clip(0)).mean(axis=-1)
 
 
-def hota_gain(ours: np.ndarray, theirs: np.ndarray, confidence: float = CONFIDENCE) -> Estimate:
+def hota_gain(ours: np.ndarray, theirs: np.ndarray) -> Estimate:
     """Estimate by how much one run has the higher HOTA, from both runs' samples."""
-    return jackknife(lambda first, second: hota_of(first) - hota_of(second), ours, theirs, confidence)
+    return jackknife(lambda first, second: hota_of(first) - hota_of(second), ours, theirs)

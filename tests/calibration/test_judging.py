@@ -1,16 +1,21 @@
 """The reference that stands in for labels, and the checks that rule a policy out."""
 
+import time
+
 import numpy as np
 import pytest
 
+from gearshift.calibration.costs import _time
 from gearshift.calibration.judging import Judge
 from gearshift.calibration.ladder import climb
 from gearshift.evaluation.recording.blocks import MAX_FRAMES, plan_blocks, stretches
 from gearshift.evaluation.reference import linked_reference
+from gearshift.evaluation.running import Answer, Reply
 from gearshift.evaluation.trials.outcome import Outcome
 from gearshift.footage import Clip
 from gearshift.runtime.backends.base import RawDetections
 from gearshift.runtime.bundle.calibration import Recipe
+from gearshift.runtime.support.progress import silent
 
 FRAMES = 300
 
@@ -80,6 +85,17 @@ def test_tiers_are_ordered_by_measurement_and_a_useless_one_is_dropped():
     ladder, dropped = climb(accuracies, {"n": 9, "s-int8": 8, "s": 29, "m": 79, "l": 165, "x": 258})
     assert ladder == ("s-int8", "m", "x")
     assert "than s-int8" in dropped["n"] and "than s-int8" in dropped["s"] and "than m" in dropped["l"]
+
+
+def test_a_networks_wait_for_a_core_is_not_taken_out_of_the_scores_brief_stage(monkeypatch):
+    monkeypatch.setattr("gearshift.runtime.loop.timing.waited_for_a_core_s", lambda: 0.9 * time.perf_counter())
+
+    def replies():
+        while True:
+            time.sleep(0.002)
+            yield Reply(0, 0.0, 500.0, None, Answer("tier", np.empty((0, 4)), np.empty(0)), stage_ms={"scores": 2.0})
+
+    assert _time({"tier": replies(), "scores": replies()}, lambda: 0.5, silent).ms["scores"] == 2
 
 
 def test_rough_timings_drop_no_tier_for_one_of_nearly_its_cost():

@@ -21,7 +21,7 @@ from gearshift.calibration.uncertainty.samples import Samples
 from gearshift.calibration.uncertainty.thresholds import fit_thresholds
 from gearshift.evaluation.recording.detector import feature_scores
 from gearshift.runtime.scores.intervals import interval_terms
-from gearshift.runtime.support.errors import CalibrationError, UsageError
+from gearshift.runtime.support.errors import CalibrationError
 from gearshift.runtime.support.schema import from_plain, to_plain
 
 
@@ -175,10 +175,9 @@ def test_published_leaves_are_those_of_scikit_learns_tree():
         assert model.leaf_reach[leaf] == pytest.approx(conformal_quantile(pool, miss_rate))
 
 
-def test_coverage_that_the_samples_cannot_promise_gives_the_whole_range(fit, fresh):
-    assert (predict(fit_intervals(fit, "labels", coverage=0.9999), *fresh) == [0, 1]).all()
-    with pytest.raises(UsageError, match="90"):
-        fit_intervals(fit, "labels", coverage=90)
+def test_coverage_that_the_samples_cannot_promise_gives_the_whole_range(fit, fresh, monkeypatch):
+    monkeypatch.setattr("gearshift.calibration.uncertainty.intervals.COVERAGE", 0.9999)
+    assert (predict(fit_intervals(fit, "labels"), *fresh) == [0, 1]).all()
 
 
 def test_unscored_detections_have_no_interval(fit, fresh):

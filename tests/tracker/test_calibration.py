@@ -10,7 +10,6 @@ from onnx import numpy_helper
 from gearshift import Engines, Tracker
 from gearshift.calibration import calibrate
 from gearshift.calibration.fitting import decide
-from gearshift.calibration.ladder import climb
 from gearshift.calibration.search import run_recipes
 from gearshift.evaluation.recording.blocks import Block, plan_blocks
 from gearshift.evaluation.recording.store import Recorder
@@ -138,13 +137,6 @@ def test_footage_in_which_no_target_is_held_shows_no_saving(tmp_path, caplog):
     frames = [np.zeros((192, 320, 3), np.uint8)] * 2 * FPS
     calibration = run(bundle, film(tmp_path / "gone", frames), box=(100, 70, 40, 32)).calibration
     assert "holds no target" in caplog.text and not calibration.ranked(calibration.costs)
-
-
-def test_the_ladder_keeps_only_tiers_that_are_worth_their_cost():
-    accuracies = {"worse": 60, "small": 70, "slow": 74, "middle": 73, "full": 75}
-    ladder, dropped = climb(accuracies, {"small": 1, "worse": 2, "middle": 3, "full": 4, "slow": 5})
-    assert ladder == ("small", "middle", "full")
-    assert "than small" in dropped["worse"] and "than full" in dropped["slow"]
 
 
 def test_a_tracker_without_a_presence_head_replays_as_it_runs(tmp_path, walk):

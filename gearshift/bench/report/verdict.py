@@ -14,6 +14,7 @@ def sentence(results: Results, policy: PolicyResult) -> str:
     """Say what a policy saves and loses, and whether that is within the tolerance."""
     strongest, tolerance = results[STRONGEST], results.setup.tolerance
     plain = next((each for each in results.policies if each.kind == "plain network"), strongest)
+    yardstick = "the strongest tier on every frame" if plain is strongest else "the plain network"
     saved = round(1 - policy.latency.mean_ms / plain.latency.mean_ms, 2)
     time = f"{abs(saved):.0%} {'less' if saved > 0 else 'more'} than"
     if not saved or (saved > 0 and policy.tier_shares == plain.tier_shares):  # the same work, timed with more luck
@@ -26,8 +27,8 @@ def sentence(results: Results, policy: PolicyResult) -> str:
         if gain
     ]
     return (
-        f"{policy.name} takes {figure(policy.latency.mean_ms)} ms a frame, {time} the strongest network on every "
-        f"frame, and is {'over' if _excess_losses(results, policy) else 'within'} the tolerance of {tolerance:g}: "
+        f"{policy.name} takes {figure(policy.latency.mean_ms)} ms a frame, {time} {yardstick}, and is "
+        f"{'over' if _excess_losses(results, policy) else 'within'} the tolerance of {tolerance:g}: "
         f'beside "{STRONGEST}" it {" and ".join(changes) or "loses nothing"}.'
     )
 

@@ -9,7 +9,6 @@ from sklearn.tree import DecisionTreeRegressor
 
 from gearshift.calibration.uncertainty.banks import ScoreFit
 from gearshift.runtime.scores.intervals import MIN_SPREAD, TERMS, IntervalModel, Reference, interval_terms
-from gearshift.runtime.support.errors import UsageError
 
 COVERAGE = 0.9
 CONFIDENCE_TERMS = ("confidence", "confidence_squared")
@@ -29,19 +28,11 @@ MIN_WIDENING_PER_S = 0.1
 """Coasting that lost nothing on the footage must still end in ignorance."""
 
 
-def fit_intervals(
-    fit: ScoreFit,
-    reference: Reference,
-    *,
-    coverage: float = COVERAGE,
-    terms: Sequence[str] = TERMS,
-) -> IntervalModel:
+def fit_intervals(fit: ScoreFit, reference: Reference, *, terms: Sequence[str] = TERMS) -> IntervalModel:
     """Fit the predictor, spread and tree on the bank's tracks, and the quantiles on the others.
 
     `terms` are those the intervals may depend on.
     """
-    if not 0 < coverage < 1:
-        raise UsageError(f"Coverage must lie between 0 and 1, such as 0.9; got {coverage}.")
     samples, used, shaping = fit.samples, np.isin(TERMS, terms), fit.in_bank
     rows = interval_terms(samples.confidence, fit.aleatoric, fit.epistemic, samples.xyxy, samples.size_wh)
     ridge = np.where(np.isin(TERMS, CONFIDENCE_TERMS), RIDGE, PRIOR_TRACKS / len(np.unique(samples.group[shaping])))
@@ -51,7 +42,7 @@ def fit_intervals(
     min_spread = max(SPREAD_FLOOR * float(errors[shaping].mean()), MIN_SPREAD)
     scores = errors / np.maximum(rows @ spread, min_spread)
     bounds = leaf_bounds(rows[shaping] * used, scores[shaping], MIN_LEAF_SHARE)
-    model = IntervalModel(reference, coverage, predictor, spread, min_spread, bounds, np.zeros(len(bounds)))
+    model = IntervalModel(reference, COVERAGE, predictor, spread, min_spread, bounds, np.zeros(len(bounds)))
     return replace(model, leaf_reach=leaf_reaches(model, rows[~shaping], scores[~shaping], samples.group[~shaping]))
 
 
