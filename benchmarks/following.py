@@ -81,19 +81,10 @@ def target_trials(clip):
     return [pictures[index] for index in order], [same, replace(same, kind="elsewhere", xyxy=moved, slide=slide)]
 
 
-def visibility_of(frame, size_wh):
-    """Return the share of each person that shows. Where labels do not say, whoever stands lower is in front."""
-    boxes, inside = frame.xyxy, clip_to_frame(frame.xyxy, size_wh)
-    shared = np.minimum(boxes[:, None, 2:], boxes[:, 2:]) - np.maximum(boxes[:, None, :2], boxes[:, :2])
-    covered = (shared.clip(0).prod(axis=2) * (boxes[:, 3] > boxes[:, None, 3])).sum(axis=1)
-    shown = ((inside[:, 2:] - inside[:, :2]).prod(axis=1) - covered) / (boxes[:, 2:] - boxes[:, :2]).prod(axis=1)
-    return np.where(np.isnan(frame.visibility), shown, frame.visibility)
-
-
 def walks_in(clip):
     """Return each person's path, from their first label to their last."""
     frames, size_wh, walks = clip.labels().frames, next(clip.frames()).pixels.shape[1::-1], {}
-    visibility = [visibility_of(frame, size_wh) for frame in frames]
+    visibility = [frame.shown_shares(size_wh) for frame in frames]
     for person in np.unique(np.concatenate([frame.track_id for frame in frames])).tolist():
         first, last = np.flatnonzero([person in frame.track_id for frame in frames])[[0, -1]].tolist()
         xyxy, shown, others = np.full((last + 1 - first, 4), np.nan), np.zeros(last + 1 - first), []

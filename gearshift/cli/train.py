@@ -10,7 +10,7 @@ from typer import Option
 from gearshift.cli.console import needs_extra, print_table, progress_bar, say
 from gearshift.cli.options import FramesOption, StartOption, ThreadsOption
 
-_DATA_HELP = "GOT-10k, LaSOT, OTB or VOT folders, videos beside their labels, or folders of stills with a boxes.csv."
+_DATA_HELP = "GOT-10k, LaSOT, OTB, VOT or MOT folders, videos beside their labels, or stills with a boxes.csv."
 
 
 def command(
@@ -26,6 +26,9 @@ def command(
     batch_size: Annotated[int | None, Option(help="Pairs a step, for each process. Default: by network.")] = None,
     learning_rate: Annotated[float | None, Option(help="The peak rate. Default: by network.")] = None,
     full_depth_only: Annotated[bool, Option("--full-depth-only", help="Train (5,5) alone, as STARK does.")] = False,
+    train_backbone: Annotated[
+        bool, Option("--train-backbone", help="With --from: train the backbone's late stages too.")
+    ] = False,
     distillation: Annotated[float, Option(help="The weight of learning from the full depth's heatmaps.")] = 0.5,
     stills_share: Annotated[float, Option(help="The share of pairs made from stills and cut-out objects.")] = 0.55,
     hold_out: Annotated[
@@ -49,6 +52,7 @@ def command(
         batch_size=batch_size,
         learning_rate=learning_rate,
         full_depth_only=full_depth_only,
+        train_backbone=train_backbone,
         distillation=distillation,
         stills_share=stills_share,
         hold_out=tuple(name.strip() for names in hold_out or [] for name in names.split(",") if name.strip()),

@@ -44,6 +44,7 @@ class MobileNet(nn.Module):
     """
 
     channels = 112 + 4 * 40 + _THUMBNAIL_CHANNELS
+    early_channels = 80
 
     def __init__(self) -> None:
         super().__init__()
@@ -51,14 +52,20 @@ class MobileNet(nn.Module):
         self.body = nn.ModuleDict({"conv_stem": whole.conv_stem, "bn1": whole.bn1, "blocks": whole.blocks[:5]})
 
     def forward(self, crop: Tensor) -> Tensor:
-        fine = self.body["bn1"](self.body["conv_stem"](crop))
-        stages = list(self.body["blocks"].children())
-        for stage in stages[:3]:
-            fine = stage(fine)
-        coarse = stages[4](stages[3](fine))
+        return self.late(*self.early(crop))
+
+    def early(self, crop: Tensor) -> tuple[Tensor, Tensor]:
+        """Run what is never trained. Return the first features of stride 16, and the finer ones folded into cells."""
+        blocks: Any = self.body["blocks"]
+        fine = blocks[:3](self.body["bn1"](self.body["conv_stem"](crop)))
         thumbnail = functional.avg_pool2d(crop, THUMBNAIL_STRIDE_PX)
         folded = functional.pixel_unshuffle(fine, 2), functional.pixel_unshuffle(thumbnail, _THUMBNAIL_PER_CELL)
-        return torch.cat([coarse, *folded], dim=1)
+        return blocks[3][0](fine), torch.cat(folded, dim=1)
+
+    def late(self, coarse: Tensor, folded: Tensor) -> Tensor:
+        """Finish what `early` began."""
+        blocks: Any = self.body["blocks"]
+        return torch.cat([blocks[4](blocks[3][1:](coarse)), folded], dim=1)
 
 
 def thumbnail_of(features: Tensor) -> Tensor:

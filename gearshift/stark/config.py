@@ -12,9 +12,6 @@ Depth = tuple[int, int]
 FULL_DEPTH: Depth = (5, 5)
 LAYERS = 6
 
-IMAGENET_MEAN_RGB = (0.485, 0.456, 0.406)
-IMAGENET_STD_RGB = (0.229, 0.224, 0.225)
-
 
 @dataclass(frozen=True)
 class StarkConfig:

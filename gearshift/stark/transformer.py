@@ -36,8 +36,11 @@ class Attention(nn.Module):
         query, key, value = (
             functional.linear(*part).unflatten(2, (self.num_heads, -1)).transpose(1, 2) for part in parts
         )
-        allowed = None if padding is None else ~padding[:, None, None]
-        mixed = functional.scaled_dot_product_attention(query, key, value, allowed)
+        # Written out, since the fused operator's backward pass is several times slower on a CPU in bfloat16.
+        scores = (query / math.sqrt(query.shape[3])) @ key.transpose(2, 3)
+        mixed = (scores if padding is None else scores.masked_fill(padding[:, None, None], -math.inf)).softmax(
+            3
+        ) @ value
         return self.out_proj(mixed.transpose(1, 2).flatten(2))
 
     def _attend_once(self, query: Tensor, key: Tensor, value: Tensor, padding: Tensor | None) -> Tensor:

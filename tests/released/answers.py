@@ -32,9 +32,6 @@ CLIP = [street(index) for index in range(FRAME_COUNT)]
 def copy_of(name, folder, device=None):
     """Copy a stored bundle. With `device`, it says that it was calibrated there, so `auto` goes by its stored costs."""
     bundle = shutil.copytree(STORED / name, folder / name)
-    if name == "starter":  # its graphs are too large to keep twice, while the package has the same
-        for graph in (Path(gearshift.__file__).parent / "starter").glob("*.onnx"):
-            shutil.copy(graph, bundle)
     if device:
         manifest = json.loads((bundle / "manifest.json").read_text())
         entry = manifest["calibration"]["settings"]

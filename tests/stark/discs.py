@@ -63,3 +63,17 @@ def write_video(root):
 def write_stills(root):
     _images(root / "images", digits=1)
     (root / "boxes.csv").write_text("file,x,y,w,h\n" + _rows([f"{i + 1}.jpg", *XYWH[i]] for i in range(FRAMES)))
+
+
+def write_crowd(root):
+    """Write the disc as person 1, and as 2 a grey one that it hides for a frame."""
+    (folder := root / "crowd/img1").mkdir(parents=True)
+    rows = []
+    for index in range(FRAMES):
+        grey = XYWH[index] - (2, 2, 0, 0) if index == HIDDEN else np.array([114, 74, 44, 44])
+        pixels = cv2.circle(picture(index), (grey[:2] + 22).tolist(), 22, (110,) * 3, -1)
+        cv2.circle(pixels, (XYWH[index, :2] + 22).tolist(), 22, (255,) * 3, -1)
+        cv2.imwrite(str(folder / f"{index + 1:06d}.jpg"), pixels)
+        rows += [(index + 1, 1, *XYWH[index], 1, -1, -1, -1), (index + 1, 2, *grey, 1, -1, -1, -1)]
+    (root / "crowd/gt").mkdir()
+    (root / "crowd/gt/gt.txt").write_text(_rows(rows))

@@ -8,13 +8,15 @@ import torch
 from torch.nn import functional
 from torchvision import ops
 
+from gearshift.runtime.backends.base import Crop, View
+from gearshift.runtime.backends.online_model import BUMP_CELLS, OnlineModel
 from gearshift.stark.config import FULL_DEPTH, STARK_S, STARTER
 from gearshift.stark.heads import read_heatmaps
 from gearshift.stark.network import Stark
-from gearshift.stark.training.losses import heatmap_loss, iou_and_giou, step_loss
+from gearshift.stark.training.losses import heatmap_loss, iou_and_giou, online_loss, step_loss
 from gearshift.stark.training.optimizers import make_optimizers, orthogonalised
 from gearshift.stark.training.recipe import Regimen, Settings, recipe_for
-from gearshift.stark.training.rounds import Batch
+from gearshift.stark.training.rounds import Backbone, Batch
 
 
 @pytest.fixture(autouse=True)
@@ -69,6 +71,27 @@ def test_an_absent_target_teaches_only_that_it_is_absent():
     step_loss(network, random_batch(network, [False, False]), (2, 2), Regimen(heatmap_weight=1), 1.0).backward()
     assert not any(weight.grad.any() for weight in network.box_head.parameters())
     assert network.match_head.mlp.layers[-1].bias.grad > 0
+
+
+@pytest.mark.parametrize("present", [True, False])
+def test_the_online_loss_is_the_error_of_the_model_that_tracking_fits(present):
+    tokens, boxes = torch.randn(2, 100, 16), torch.tensor([[0.3, 0.2, 0.6, 0.7], [0.1, 0.4, 0.5, 0.8]])
+    tokens[1] = tokens[0] + 0.5 * tokens[1]
+    lesson, test = (View(Crop(0, 0, 10), np.zeros((2, 100)), each.numpy(), np.zeros((40, 40, 3))) for each in tokens)
+    model = OnlineModel(lesson, 10 * boxes[0].numpy())
+    bump = [np.exp(-((x - 2.5) ** 2 + (y - 5.5) ** 2) / (2 * BUMP_CELLS**2)) for y, x in np.ndindex(10, 10)]
+    error = ((model._rows(test) @ model._weights - present * np.array(bump)) ** 2).sum() / np.square(bump).sum()
+    assert online_loss(tokens[None], boxes[None], torch.tensor([[True, present]])) == pytest.approx(error, rel=0.03)
+
+
+def test_the_mobilenet_gives_the_same_features_whichever_part_of_it_is_trained():
+    network, rgb = Stark(STARTER).eval(), np.random.default_rng(0).integers(0, 255, (2, 80, 80, 3), np.uint8)
+    make_optimizers(network, recipe_for(STARTER, Settings(train_backbone=True), from_imagenet=False))
+    frozen, trained = (Backbone(network, torch.device("cpu"), is_frozen) for is_frozen in (True, False))
+    features = trained.from_store(trained.to_store(rgb))
+    torch.testing.assert_close(features, frozen.from_store(frozen.to_store(rgb)), atol=0.01, rtol=0.01)
+    features.sum().backward()
+    assert all((weight.grad is not None) == weight.requires_grad for weight in network.backbone.parameters())
 
 
 @pytest.mark.parametrize("shape", [(16, 40), (40, 16)])

@@ -63,7 +63,7 @@ def test_the_command_learns_every_depth_from_imagenet(footage, tmp_path, monkeyp
 
 def test_a_stopped_run_ends_as_an_unbroken_one(footage, start, tmp_path, monkeypatch):
     monkeypatch.setattr(recipe, "_SMALL", replace(recipe._SMALL, searches_per_round=4))  # three steps a round
-    monkeypatch.setattr(rounds, "_in_onnx_runtime", lambda network: network.backbone)  # spares four exports
+    monkeypatch.setattr(rounds, "_in_onnx_runtime", lambda backbone: backbone)  # spares four exports
     settings, steps_seen = Settings(steps=8, batch_size=4), []
 
     def run(name, settings=settings, stop_at=None):
@@ -115,7 +115,7 @@ def recording(run, stock, searches, rng):
     return loss
 
 trainer._Run._train_step = recording
-rounds._in_onnx_runtime = lambda network: network.backbone
+rounds._in_onnx_runtime = lambda backbone: backbone
 train([footage], f"{folder}/out.safetensors", Settings(steps=3, batch_size=2), start=start, device="cpu")
 """
 

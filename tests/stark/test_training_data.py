@@ -7,13 +7,16 @@ import numpy as np
 import pytest
 
 from gearshift import GearshiftError
-from gearshift.runtime.images.boxes import iou
+from gearshift.runtime.backends.crop import crop_around, stretch_for
+from gearshift.runtime.images.boxes import iou, xywh_to_xyxy
 from gearshift.runtime.support.progress import silent
 from gearshift.stark.config import STARK_S, STARTER
 from gearshift.stark.training.crops.cutouts import make_cutouts, paste, posed
 from gearshift.stark.training.crops.data import read_data
 from gearshift.stark.training.crops.decoys import decoy_box
 from gearshift.stark.training.crops.scenes import PlainScenes, Scenes
+from gearshift.stark.training.crops.shots import Framing
+from gearshift.stark.training.crops.stage import Stage
 from tests.stark import discs
 
 
@@ -56,6 +59,47 @@ def test_a_held_out_sequence_is_neither_trained_on_nor_cut_out(data):
     assert [track.name for track in data.videos] == ["Disc"] and [track.name for track in data.held_out] == ["ball"]
     names = {cutout.name for cutout in make_cutouts(data, silent)}
     assert "Disc" in names and "ball" not in names
+
+
+def test_each_member_of_a_crowd_is_a_target_while_it_shows_and_a_decoy_for_the_others(tmp_path, monkeypatch):
+    discs.write_crowd(tmp_path)
+    alone = read_data([tmp_path], (), silent)
+    assert [track.name for track in alone.held_out + alone.videos] == ["crowd #1", "crowd #2"]
+    discs.write_otb(tmp_path)
+    assert [track.name for track in read_data([tmp_path], ["crowd"], silent).videos] == ["Disc"]
+    white, grey = read_data([tmp_path], ["Disc"], silent).videos
+    assert white.xywh.tolist() == discs.XYWH.tolist() and len(grey) == discs.FRAMES - 1
+    monkeypatch.setattr("gearshift.stark.training.crops.augment.photographed", lambda crop, *_: crop)
+    scenes, shades = Scenes(STARTER, [white, grey], [], [], 0.0, seed=0), []
+    for scene in (scenes[number] for number in range(80)):
+        for rgb, _, box, present in zip(*scene.searches, strict=True):
+            column, row = ((box[:2] + box[2:]) / 2 * len(rgb)).astype(int).clip(0, len(rgb) - 1)
+            shades += [rgb[row, column, 0]] if scene.name == grey.name and not present else []
+    assert np.mean(np.array(shades) > 245) > 0.4  # where the grey one is absent, the white one often stands
+
+
+def test_on_a_stage_the_target_leaves_its_surroundings_behind():
+    backdrop = cv2.GaussianBlur(np.random.default_rng(0).integers(0, 255, (200, 200, 3), np.uint8), (0, 0), 2)
+    white, framing = np.full((60, 20, 4), 255, np.uint8), Framing(160, np.array([80.0, 80.0]), 48)
+    stage = Stage(STARTER, [white], [backdrop, backdrop[::-1].copy()], [], np.random.default_rng(0))
+    home, shots = stage.empty_home(framing), [stage.camera(framing) for _ in range(20)]
+    assert home.cutout is None
+    assert np.abs(stage.camera(replace(framing, is_template=True)).bgr - home.bgr.astype(int)).mean() < 8
+    matches = [cv2.minMaxLoc(cv2.matchTemplate(s.bgr, home.bgr[60:100, 60:100], cv2.TM_CCOEFF_NORMED)) for s in shots]
+    walks_px = [np.hypot(*np.subtract(place, 60)) for _, best, _, place in matches if best > 0.9]
+    assert len(walks_px) >= 8 and np.median(walks_px) > 15
+    for shot in shots:
+        shot.paste_pending()
+        np.testing.assert_allclose(bright_box(shot.bgr), shot.box.clip(0, 160), atol=6)
+
+
+@pytest.mark.parametrize("config", [STARTER, STARK_S])
+def test_a_tall_target_is_as_squat_in_training_as_in_tracking(data, config):
+    tall = replace(data.videos[0], xywh=data.videos[0].xywh * (1, 1, 0.25, 1))
+    x1, y1, x2, y2 = PlainScenes(config, [tall])[0].templates.boxes[0]
+    first = xywh_to_xyxy(tall.xywh[0])
+    tracked = crop_around(first, config.template_factor, stretch_for(first) if config.correlation else 1.0)
+    assert (x2 - x1, y2 - y1) == pytest.approx(tracked.extent, rel=0.08)
 
 
 def test_unusable_data_says_what_to_give(tmp_path):

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gearshift.runtime.images.boxes import areas, xywh_to_xyxy, xyxy_to_xywh
+from gearshift.runtime.images.boxes import areas, clip_to_frame, xywh_to_xyxy, xyxy_to_xywh
 from gearshift.runtime.images.region import Region
 
 MIN_SHARE_IN_REGION = 0.5
@@ -62,6 +62,14 @@ class FrameLabels:
 
     def __len__(self) -> int:
         return len(self.xyxy)
+
+    def shown_shares(self, size_wh: tuple[int, int]) -> np.ndarray:
+        """Return the share of each object that shows. Where the labels do not say, what stands lower is in front."""
+        boxes = self.xyxy
+        shared = np.minimum(boxes[:, None, 2:], boxes[:, 2:]) - np.maximum(boxes[:, None, :2], boxes[:, :2])
+        covered = (shared.clip(0).prod(axis=2) * (boxes[:, 3] > boxes[:, None, 3])).sum(axis=1)
+        shown = (areas(clip_to_frame(boxes, size_wh)) - covered) / np.maximum(areas(boxes), 1e-9)
+        return np.where(np.isnan(self.visibility), shown, self.visibility)
 
     def within(self, region: Region) -> FrameLabels:
         """Return the labels of a frame that is cut to a region. An object that is mostly outside it is ignored."""

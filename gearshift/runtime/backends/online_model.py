@@ -30,7 +30,7 @@ class OnlineModel:
         self._side = side = math.isqrt(len(view.features))
         self._centres = np.indices((side, side), np.float32)[::-1].reshape(2, -1).T + 0.5
         """(cells, 2): each cell's x and y."""
-        self._neighbours = _neighbours(side)
+        self._neighbours = neighbours_in(side)
         count = self._neighbours.shape[1] * view.features.shape[1]
         self._gram, self._moment = np.zeros((count, count), np.float32), np.zeros(count, np.float32)
         self._weights, self._lessons = np.zeros(count, np.float32), 0
@@ -101,7 +101,7 @@ class OnlineModel:
             direction = residual + (residual @ residual) / error * direction
 
 
-def _neighbours(side: int) -> np.ndarray:
+def neighbours_in(side: int) -> np.ndarray:
     """Return (cells, 5): each cell's number and its neighbours'. One beyond the edge has the number after the last."""
     grid = np.pad(np.arange(side**2).reshape(side, side), 1, constant_values=side**2)
     around = grid[1:-1, 1:-1], grid[:-2, 1:-1], grid[2:, 1:-1], grid[1:-1, :-2], grid[1:-1, 2:]

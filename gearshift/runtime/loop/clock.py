@@ -64,11 +64,11 @@ class Clock:
         time_s = self._time_of(timestamp)
         interval_s, usual_s = time_s - self._last_s, self._usual_s
         if interval_s <= 0 and self._jitters(time_s):
-            return Tick(self._last_s, 0.0, self._mean_s(), behind_s=-interval_s)
+            return Tick(self._last_s, 0.0, self._mean_s(), behind_s=-interval_s, usual_s=self._mean_s())
         self._last_s = time_s
         if not interval_s > 0:
             self._first_s = time_s
-            return Tick(time_s, interval_s, self._mean_s(), restarted=interval_s < 0)
+            return Tick(time_s, interval_s, self._mean_s(), restarted=interval_s < 0, usual_s=self._mean_s())
         self._usual_s = interval_s if math.isnan(usual_s) else usual_s + 0.2 * min(interval_s - usual_s, usual_s)
         after_gap = interval_s > MIN_GAP_S and not interval_s < GAP_INTERVALS * usual_s
         if not after_gap:

@@ -8,7 +8,7 @@ import cv2
 import numpy as np
 
 from gearshift.runtime.bundle.fits import Lighting
-from gearshift.runtime.images.glance import Glance
+from gearshift.runtime.images.glance import FLAT_DEVIATION, Glance
 from gearshift.runtime.policies.base import Health
 
 LONG_SIDE = 160
@@ -16,7 +16,7 @@ LONG_SIDE = 160
 MARGIN = 0.2
 """The share of the height, at the top and at the bottom, in which cameras usually write their overlays."""
 
-DARK_LEVEL, FLAT_DEVIATION, FLAT_RANGE = 20, 3.0, 48  # grey levels; the range allows for sensor noise
+DARK_LEVEL, FLAT_RANGE = 20, 48  # grey levels; the range allows for sensor noise
 OVERLAY_AREA, OVERLAY_HEIGHT = 0.2, 0.14  # the most of the picture that overlays touch, and the tallest line of one
 
 FROZEN_AFTER_S, FROZEN_AFTER_FRAMES = 0.5, 3

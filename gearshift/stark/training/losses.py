@@ -1,9 +1,12 @@
 """STARK's loss, the distillation from the full depth, and the presence head's loss. Boxes are x1, y1, x2, y2."""
 
+import math
+
 import torch
 from torch import Tensor
 from torch.nn import functional
 
+from gearshift.runtime.backends.online_model import BUMP_CELLS, RIDGE, neighbours_in
 from gearshift.stark.config import FULL_DEPTH, Depth, StarkConfig
 from gearshift.stark.network import Prediction, Stark, Tokens
 from gearshift.stark.training.recipe import Regimen
@@ -65,6 +68,25 @@ def task_loss(prediction: Prediction, batch: Batch, config: StarkConfig, heatmap
     return loss + PRESENCE_WEIGHT * presence_loss
 
 
+def online_loss(tokens: Tensor, boxes: Tensor, present: Tensor) -> Tensor:
+    """Return how badly the online model, fitted on the first search region of each twin, does on the second.
+
+    `tokens` is (twins, 2, cells, width). The loss is 1 for a model that answers zero everywhere on a present target.
+    """
+    side = math.isqrt(tokens.shape[2])
+    places = torch.arange(side, device=tokens.device) + 0.5
+    centres = (boxes[..., :2] + boxes[..., 2:]) * side / 2
+    across, down = (-((places - centres[..., None]) ** 2) / (2 * BUMP_CELLS**2)).exp().unbind(2)
+    bumps = (down[..., None] * across[..., None, :] * present[..., None, None]).flatten(2)[..., None]
+    with torch.autocast(tokens.device.type, enabled=False):
+        padded = functional.pad(functional.normalize(tokens.float(), dim=3), (0, 0, 0, 1))
+        around = torch.from_numpy(neighbours_in(side)).to(tokens.device)
+        lesson, test = padded.index_select(2, around.flatten()).unflatten(2, around.shape).flatten(3).unbind(1)
+        kernel = lesson @ lesson.mT + RIDGE * torch.eye(side**2, device=tokens.device)
+        responses = test @ (lesson.mT @ torch.linalg.solve(kernel, bumps[:, 0]))
+    return ((responses - bumps[:, 1]) ** 2).sum((1, 2)).mean() / (math.pi * BUMP_CELLS**2)
+
+
 def step_loss(network: Stark, batch: Batch, depth: Depth, recipe: Regimen, distillation: float) -> Tensor:
     """Return the loss at one depth, with the same network at full depth as its teacher."""
     joined = network.join(batch.templates, batch.search)
@@ -72,6 +94,10 @@ def step_loss(network: Stark, batch: Batch, depth: Depth, recipe: Regimen, disti
     decoded = network.decode(memory, joined, depth[1])
     prediction = network.predict(memory, decoded, batch.templates[0].colours, batch.search.colours)
     loss = task_loss(prediction, batch, network.config, recipe.heatmap_weight)
+    if recipe.online_weight and (twins := batch.twins) is not None and len(twins):
+        loss = loss + recipe.online_weight * online_loss(
+            batch.search.values[twins], batch.boxes[twins], batch.present[twins]
+        )
     if depth == FULL_DEPTH or not distillation:
         return loss
     count = max(1, round(len(memory) * recipe.taught_share))

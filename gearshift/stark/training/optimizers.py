@@ -11,6 +11,8 @@ from gearshift.stark.training.recipe import Regimen
 
 _MOMENTUM = 0.92
 _BACKBONE_RATE_SHARE = 0.1
+_TRAINED_STAGES = ("layer2", "layer3", "blocks.3.1", "blocks.3.2", "blocks.3.3", "blocks.4")
+"""A ResNet's, and those of `MobileNet.late`."""
 
 
 class Muon(torch.optim.Optimizer):
@@ -51,7 +53,7 @@ def make_optimizers(network: Stark, recipe: Regimen) -> list[torch.optim.Optimiz
     backbone, matrices, others = [], [], []
     for name, parameter in network.named_parameters():
         if name.startswith("backbone."):
-            parameter.requires_grad_(recipe.train_backbone and ("layer2" in name or "layer3" in name))
+            parameter.requires_grad_(recipe.train_backbone and any(stage in name for stage in _TRAINED_STAGES))
             backbone += [parameter] if parameter.requires_grad else []
         elif parameter.ndim > 1 and len(parameter) > 1 and name.endswith("weight"):
             matrices.append(parameter)

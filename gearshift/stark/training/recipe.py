@@ -18,6 +18,8 @@ class Settings:
     """Pairs a step, for each process."""
     learning_rate: float | None = None
     full_depth_only: bool = False
+    train_backbone: bool = False
+    """Whether a checkpoint's backbone goes on learning in its late stages, as one from ImageNet always does."""
     distillation: float = 0.5
     """The weight of the KL divergence from the full depth's heatmaps."""
     stills_share: float = 0.55
@@ -54,6 +56,8 @@ class Regimen:
     """Whether weight matrices are trained by Muon rather than AdamW."""
     train_backbone: bool = False
     heatmap_weight: float = 0.0
+    online_weight: float = 0.0
+    """The weight of the loss that makes the search tokens good features for the tracker's online model."""
     taught_share: float = 1.0
     """The share of each batch that the teacher sees."""
     searches_per_round: int = 1024
@@ -70,6 +74,7 @@ _SMALL = Regimen(
     dropout=0.0,
     muon=True,
     heatmap_weight=0.5,
+    online_weight=1.0,
     taught_share=0.25,
     searches_per_round=4096,
     passes_per_round=3,
@@ -78,14 +83,14 @@ _SMALL = Regimen(
 
 def recipe_for(config: StarkConfig, settings: Settings, from_imagenet: bool) -> Regimen:
     """Return the network's recipe, with the user's choices in it."""
+    train_backbone = from_imagenet or settings.train_backbone
     if config.backbone == "mobilenetv3":
         recipe = _SMALL if from_imagenet else replace(_SMALL, learning_rate=5e-4)
     else:
-        recipe = (
-            Regimen(train_backbone=True, passes_per_round=1, searches_per_round=2048) if from_imagenet else Regimen()
-        )
+        recipe = Regimen(passes_per_round=1, searches_per_round=2048) if train_backbone else Regimen()
     return replace(
         recipe,
+        train_backbone=train_backbone,
         batch_size=settings.batch_size or recipe.batch_size,
         learning_rate=settings.learning_rate or recipe.learning_rate,
     )

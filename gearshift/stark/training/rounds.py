@@ -9,9 +9,10 @@ from typing import NamedTuple
 import numpy as np
 import onnxruntime
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from gearshift.stark.config import IMAGENET_MEAN_RGB, IMAGENET_STD_RGB
+from gearshift.runtime.backends.crop import MEAN_RGB, STD_RGB
+from gearshift.stark.backbones import MobileNet
 from gearshift.stark.network import Stark, Tokens
 from gearshift.stark.training.crops.scenes import SEARCHES_PER_SCENE, TEMPLATES_PER_SCENE, Crops, Scene
 
@@ -26,46 +27,61 @@ class Batch(NamedTuple):
     search: Tokens
     boxes: Tensor  # (batch, 4): x1, y1, x2, y2 within [0, 1]
     present: Tensor  # (batch,) bool
+    twins: Tensor | None = None  # (count, 2): pairs whose search regions are of one scene, the first with the target
+
+
+class _Early(nn.Module):
+    """`MobileNet`'s two halves, with one tensor between them."""
+
+    def __init__(self, backbone: MobileNet) -> None:
+        super().__init__()
+        self.backbone = backbone
+
+    def forward(self, crop: Tensor) -> Tensor:
+        return torch.cat(self.backbone.early(crop), dim=1)
+
+    def finish(self, early: Tensor) -> Tensor:
+        parts = early.tensor_split([MobileNet.early_channels], dim=1)
+        return self.backbone.late(*(part.contiguous(memory_format=torch.channels_last) for part in parts))
 
 
 class Backbone:
-    """Runs the backbone when a crop is stored if it is frozen, and else each time that the crop is used."""
+    """Runs what is frozen of the backbone when a crop is stored, and the rest each time that the crop is used."""
 
     def __init__(self, network: Stark, device: torch.device, is_frozen: bool) -> None:
-        self._module, self._device, self._is_frozen = network.backbone, device, is_frozen
-        self._mean = 255 * torch.tensor(IMAGENET_MEAN_RGB, device=device)
-        self._std = 255 * torch.tensor(IMAGENET_STD_RGB, device=device)
-        self._run: Callable[[Tensor], Tensor] = self._module
-        if is_frozen and device.type == "cpu" and network.config.backbone == "mobilenetv3":
-            self._run = _in_onnx_runtime(network)
+        self._device, whole = device, network.backbone[0]
+        self._mean = 255 * torch.tensor(MEAN_RGB, device=device)
+        self._std = 255 * torch.tensor(STD_RGB, device=device)
+        self._before: Callable[[Tensor], Tensor]
+        self._after: Callable[[Tensor], Tensor]
+        self._before, self._after = (whole, nn.Identity()) if is_frozen else (nn.Identity(), whole)
+        if isinstance(whole, MobileNet):
+            before, self._after = (whole, self._after) if is_frozen else (early := _Early(whole), early.finish)
+            self._before = _in_onnx_runtime(before) if device.type == "cpu" else before
 
     def to_store(self, rgb: np.ndarray) -> Tensor:
         """Return what is kept in host memory of some crops, with channels last."""
-        if not self._is_frozen:
-            return torch.from_numpy(rgb)
+        crops = ((torch.from_numpy(rgb).to(self._device) - self._mean) / self._std).permute(0, 3, 1, 2)
         with torch.no_grad(), mixed_precision(self._device):
-            return self._features(torch.from_numpy(rgb)).permute(0, 2, 3, 1).half().cpu()
+            return self._before(crops).permute(0, 2, 3, 1).half().cpu()
 
     def from_store(self, stored: Tensor) -> Tensor:
         """Return the features of what `to_store` gave."""
-        return stored.to(self._device).float().permute(0, 3, 1, 2) if self._is_frozen else self._features(stored)
-
-    def _features(self, rgb: Tensor) -> Tensor:
-        return self._run(((rgb.to(self._device) - self._mean) / self._std).permute(0, 3, 1, 2))
+        return self._after(stored.to(self._device).float().permute(0, 3, 1, 2))
 
 
 def mixed_precision(device: torch.device) -> torch.autocast:
-    """Return a context that computes in FP16 on a GPU, and changes nothing on a CPU."""
-    return torch.autocast(device.type, enabled=device.type == "cuda")
+    """Return a context that computes in FP16 on a GPU, and in bfloat16 on a CPU that has instructions for it."""
+    return torch.autocast(device.type, enabled=device.type == "cuda" or torch.cpu._is_avx512_bf16_supported())
 
 
-def _in_onnx_runtime(network: Stark) -> Callable[[Tensor], Tensor]:
+def _in_onnx_runtime(backbone: nn.Module) -> Callable[[Tensor], Tensor]:
     """Return the backbone in ONNX Runtime, whose depthwise convolutions make it twice as fast on a CPU."""
     graph = io.BytesIO()
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # that this exporter is the older one
         torch.onnx.export(
-            network.backbone.eval(),
+            backbone.eval(),
             (torch.zeros(1, 3, 32, 32),),
             graph,  # type: ignore[arg-type]
             input_names=["crop"],
@@ -130,6 +146,11 @@ class Round:
     def __len__(self) -> int:
         return len(self._searches.boxes)
 
+    def shuffled(self, rng: np.random.Generator) -> np.ndarray:
+        """Return the search regions' numbers in a random order, each beside another of its scene."""
+        twins = rng.permuted(np.arange(len(self)).reshape(-1, SEARCHES_PER_SCENE), axis=1).reshape(-1, 2)
+        return rng.permutation(twins).reshape(-1)
+
     def batch(self, network: Stark, searches: np.ndarray, stranger_share: float, rng: np.random.Generator) -> Batch:
         """Pair search regions with their own templates or, for a share of them, with those of another object."""
         own = searches // SEARCHES_PER_SCENE * TEMPLATES_PER_SCENE + rng.integers(2, size=len(searches))
@@ -141,7 +162,11 @@ class Round:
         ]
         search = network.search_tokens(*self._features(self._searches, searches, device))
         present = self._searches.present[searches] & torch.from_numpy(first == own)
-        return Batch(templates, search, self._searches.boxes[searches].clamp(0, 1).to(device), present.to(device))
+        scenes = np.where(first == own, searches // SEARCHES_PER_SCENE, np.nan)
+        twins = np.arange(len(searches) // 2 * 2).reshape(-1, 2)
+        twins = twins[(scenes[twins[:, 0]] == scenes[twins[:, 1]]) & present.numpy()[twins[:, 0]]]
+        boxes = self._searches.boxes[searches].clamp(0, 1)
+        return Batch(templates, search, boxes.to(device), present.to(device), torch.from_numpy(twins).to(device))
 
     def _features(self, shelf: _Shelf, chosen: np.ndarray, device: torch.device) -> tuple[Tensor, Tensor]:
         stored = shelf.stored.index_select(0, torch.from_numpy(chosen))

@@ -185,7 +185,7 @@ class _Run:
         rng = np.random.default_rng([self._settings.seed, self._step, self._processes.rank, 1])
         torch.manual_seed(int(rng.integers(2**62)))
         stock = Round(scenes, len(self._scene_numbers(self._step)), self._backbone, self._report)
-        order = np.concatenate([rng.permutation(len(stock)) for _ in range(recipe.passes_per_round)])
+        order = np.concatenate([stock.shuffled(rng) for _ in range(recipe.passes_per_round)])
         count = min(self._round_steps, steps - self._step)
         losses = [
             self._train_step(stock, chosen, rng) for chosen in order[: count * recipe.batch_size].reshape(count, -1)

@@ -68,8 +68,16 @@ def recoloured(bgra: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     return changed
 
 
-def photographed(crop: np.ndarray, palette: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """Return a crop in the scene's palette, with an exposure and a blur of its own."""
+def random_coarseness(rng: np.random.Generator) -> float:
+    """Return how many of a crop's pixels one of the camera's spans. It is over 1 for a target that is far away."""
+    return rng.uniform(1.3, 3.2) if rng.random() < 0.18 else 1.0
+
+
+def photographed(crop: np.ndarray, palette: np.ndarray, coarseness: float, rng: np.random.Generator) -> np.ndarray:
+    """Return a crop in the scene's palette and coarseness, with an exposure and a blur of its own."""
+    if coarseness > 1:
+        side = round(len(crop) / coarseness * math.exp(rng.normal(0, 0.2)))
+        crop = cv2.resize(cv2.resize(crop, (side, side), interpolation=cv2.INTER_AREA), crop.shape[1::-1])
     gains = np.exp(rng.normal(0, 0.15) + rng.normal(0, 0.025, (3, 1)))
     crop = cv2.transform(crop, np.column_stack([gains * palette, np.full(3, rng.normal(0, 8))]))
     chance = rng.random()

@@ -16,7 +16,7 @@ from gearshift.runtime.support.progress import Progress
 from gearshift.stark.training.crops.data import Data, LabelledObject
 
 MAX_FROM_STILLS = 4400
-MAX_FROM_VIDEOS = 600
+MAX_FROM_VIDEOS = 1200
 _MAX_PER_VIDEO = 16
 _MIN_OBJECT_PX = 40
 _STORED_PX = 96  # the square root of a cut-out's area; GrabCut works at half of it
@@ -101,9 +101,11 @@ def posed(bgra: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     return _trimmed(cv2.remap(bgra, mapping, None, cv2.INTER_LINEAR))  # type: ignore[call-overload]
 
 
-def paste(canvas: np.ndarray, bgra: np.ndarray, centre: np.ndarray, size_px: float) -> np.ndarray:
+def paste(
+    canvas: np.ndarray, bgra: np.ndarray, centre: np.ndarray, size_px: float, squeeze: np.ndarray | float = 1.0
+) -> np.ndarray:
     """Paste a cut-out so that its box has the area `size_px` squared, and return that box as x1, y1, x2, y2."""
-    shape = np.array(bgra.shape[1::-1])
+    shape = np.array(bgra.shape[1::-1]) * squeeze
     width, height = np.maximum(2, np.rint(shape * size_px / math.sqrt(shape.prod()))).astype(int)
     left, top = np.rint(centre - (width / 2, height / 2)).astype(int)
     region = canvas[max(top, 0) : max(top + height, 0), max(left, 0) : max(left + width, 0)]
