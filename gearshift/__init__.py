@@ -1,4 +1,4 @@
-"""Runs a tracker or a detector on the cheapest engine that is good enough for each frame."""
+"""Detection and tracking for robots, running the network only as often as it is needed."""
 
 import os
 

@@ -6,7 +6,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from gearshift.runtime.bundle.options import DEFAULT_MAX_AGE_S, DEFAULT_MAX_STRONGEST_AGE_S, Classes, Floors
+from gearshift.runtime.bundle.options import (
+    DEFAULT_MAX_AGE_S,
+    DEFAULT_MAX_STRONGEST_AGE_S,
+    Classes,
+    DetectOptions,
+    Floors,
+)
 from gearshift.runtime.engines import BundleSource, Engines
 from gearshift.runtime.gearbox import Gearbox, LoopSettings, detect_options, engines_for
 from gearshift.runtime.images.frames import as_frame, is_rgb
@@ -33,9 +39,9 @@ class Detector(Gearbox[Detections]):
         device: str = "auto",
         *,
         conf: float | None = None,
-        iou: float = 0.7,
+        iou: float = DetectOptions.iou,
         classes: Classes = None,
-        max_det: int = 300,
+        max_det: int = DetectOptions.max_det,
         raw: bool = False,
         realtime: bool = False,
         region: ArrayLike | None = None,

@@ -28,7 +28,7 @@ class Tracker(Gearbox[Tracking]):
     With no bundle it uses the starter model. With a detector's bundle it follows one of that detector's objects, and
     takes `conf` and `classes`. With `realtime`, networks run in the background, and only `init` waits for one. With
     `reacquire=False` a lost target stays lost until the next `init`.
-    docs/tracker.md describes the rest.
+    docs/api.md describes the rest.
     """
 
     def __init__(

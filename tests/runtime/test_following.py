@@ -105,3 +105,9 @@ def test_a_change_of_exposure_or_white_balance_does_not_lose_it(change):
     stage = following(*actors)
     frame = cv2.add(stage.draw(actors), change)
     assert {stage.loop.update(frame, stage.time_s + step / 30).state for step in range(1, 30)} == {"tracking"}
+
+
+def test_a_box_on_the_weaker_of_two_detections_of_one_object_follows_that_object():
+    stage, van = Stage(follow=True), (Actor(100, confidence=0.7), Actor(102, confidence=0.5, class_id=1))
+    start_pursuit(stage.loop, stage.draw(van), stage.time_s, xyxy=van[1].xyxy)
+    assert {stage.show(*van).state for _ in range(10)} == {"tracking"}

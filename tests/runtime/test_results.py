@@ -9,11 +9,13 @@ import numpy as np
 import pytest
 from fontTools.fontBuilder import FontBuilder
 from fontTools.pens.ttGlyphPen import TTGlyphPen
+from PIL import Image
 
 from gearshift import Detector
 from gearshift.runtime.images import lettering
 from gearshift.runtime.images.pen import STATE_COLOURS, id_colour
 from gearshift.runtime.support.errors import UsageError
+from tests.doubles.stage import Actor, Stage
 from tests.doubles.street import play, street
 from tests.footage.scripted import ScriptedDetector, ScriptedTracker
 
@@ -79,6 +81,31 @@ def test_a_plot_is_a_copy_with_each_identity_and_its_trail_in_one_colour(found):
     assert [tuple(drawn[y, x]) for x, y in [(100, 100), (150, 200), (10, 90)]] == [*map(id_colour, (7, 7, 8))]
     bare = found.plot(FRAME, labels=False, trails=False)
     assert drawn[40, 60].any() and not bare[40, 60].any() and not bare[200].any() and bare[100, 100].any()
+
+
+def test_neighbours_labels_do_not_cover_each_other(found):
+    side_by_side = replace(found, xyxy=np.float32([[40, 50, 60, 120], [64, 52, 84, 120]]), trails=((), ()))
+    labelled = [
+        (each.plot(FRAME) != each.plot(FRAME, labels=False)).any(axis=2).sum()
+        for each in (side_by_side[0], side_by_side[1], side_by_side)
+    ]
+    assert labelled[2] > 0.97 * (labelled[0] + labelled[1])
+
+
+def test_a_pillow_image_is_read_in_its_own_colours(tiny_detector):
+    as_array, as_image = (
+        Detector(tiny_detector, "strongest", "cpu").update(frame, 0.0)
+        for frame in (street(0), Image.fromarray(street(0)[..., ::-1]).convert("RGBA"))
+    )
+    assert len(as_array) and as_image == as_array
+
+
+@pytest.mark.parametrize("fps", [5, 30])
+def test_a_trail_spans_two_seconds_and_ends_at_its_box(fps):
+    stage = Stage(1, fps=fps)
+    *_, (last,) = (stage.show(Actor(20 + 50 * index / fps)) for index in range(4 * fps))
+    assert last.trail[-1][0] == pytest.approx(last.xyxy[::2].mean(), abs=0.01)
+    assert last.trail[-1][0] - last.trail[0][0] == pytest.approx(100, abs=11)
 
 
 def test_a_plot_takes_any_frame_that_update_does(found):

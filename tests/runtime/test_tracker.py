@@ -1,6 +1,7 @@
 """The tracker's own logic, over a network that cannot be wrong about a red box."""
 
 import math
+from itertools import count
 
 import cv2
 import numpy as np
@@ -9,6 +10,7 @@ import pytest
 from gearshift import GearshiftError, Reading, Signals, Tracker
 from gearshift.runtime.backends.base import Sighting
 from gearshift.runtime.bundle.fits import ConfidenceThresholds
+from gearshift.runtime.loop.clock import Clock
 from gearshift.runtime.policies.confidence import ConfidencePolicy, fit_thresholds
 from gearshift.runtime.policies.fixed import EveryPolicy
 from tests.doubles.spotter import TIERS, scene, spotter_engines
@@ -334,3 +336,24 @@ def test_its_velocity_is_steady_and_moves_a_result_to_a_later_time(policy):
     results = follow(started(policy=policy)[0], [(200 + 4 * step, 150 - step, 40, 60) for step in range(1, 50)])
     np.testing.assert_allclose([result.velocity for result in results[-8:]], [(120, -30)] * 8, atol=6)
     np.testing.assert_allclose(results[-4].at(results[-1].timestamp).xyxy, results[-1].xyxy, atol=1.5)
+
+
+@pytest.mark.parametrize("frame_s", [0.005, 0.1])
+def test_without_timestamps_a_target_is_lost_after_as_many_frames_on_any_machine(frame_s, monkeypatch):
+    monkeypatch.setattr("gearshift.runtime.loop.clock.time.monotonic", count(0, frame_s).__next__)
+    untimed, boxes = Tracker(spotter_engines(), "strongest"), [BOX] * 5 + [None] * 12
+    untimed.init(scene(BOX), BOX)
+    states = [[result.state for result in follow(tracker, boxes)] for tracker in (untimed, started()[0])]
+    assert states[0] == states[1] and states[0][-1] == "lost"
+
+
+@pytest.mark.parametrize(("step", "warnings"), [(33.3, 1), (0.5, 0)])
+def test_timestamps_in_milliseconds_get_one_warning(step, warnings, caplog):
+    clock = Clock(None)
+    [clock.tick(index * step) for index in range(40)]
+    assert caplog.text.count("timestamps in seconds") == warnings
+
+
+def test_a_stamp_that_jitters_back_keeps_the_usual_interval():
+    clock = Clock(None)
+    assert [clock.tick(time_s) for time_s in (0, 0.2, 0.4, 0.399)][-1].usual_s == pytest.approx(0.2)

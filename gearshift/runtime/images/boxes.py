@@ -1,14 +1,11 @@
 """Box geometry. Boxes are rows of four pixel coordinates, in the order that each name states."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 TINY_AREA = 1e-9
-
-Overlap = tuple[float, int, int]
-"""How much two boxes overlap, and their row and column."""
 
 
 def xywh_to_xyxy(xywh: ArrayLike) -> np.ndarray:
@@ -65,18 +62,10 @@ def match_greedily(overlaps: np.ndarray, min_overlap: float) -> dict[int, int]:
     """Pair rows with columns one to one, the largest overlap first. Return each paired row's column."""
     rows, columns = np.nonzero(overlaps >= min_overlap)
     order = np.argsort(-overlaps[rows, columns], kind="stable")
-    ordered = zip(overlaps[rows, columns][order].tolist(), rows[order].tolist(), columns[order].tolist(), strict=True)
-    return {row: column for _, row, column in first_come(ordered)}
-
-
-def first_come(pairs: Iterable[Overlap]) -> list[Overlap]:
-    """Keep the pairs whose row and column are in none that was kept before."""
-    rows: set[int] = set()
-    columns: set[int] = set()
-    kept = []
-    for pair in pairs:
-        if pair[1] not in rows and pair[2] not in columns:
-            rows.add(pair[1])
-            columns.add(pair[2])
-            kept.append(pair)
-    return kept
+    matches: dict[int, int] = {}
+    taken = set()
+    for row, column in zip(rows[order].tolist(), columns[order].tolist(), strict=True):
+        if row not in matches and column not in taken:
+            matches[row] = column
+            taken.add(column)
+    return matches

@@ -65,6 +65,8 @@ def as_frame(image: Any, rgb: bool = False) -> Frame:
         if not (hasattr(image, "__array__") or hasattr(image, "__array_interface__")):
             hint = " Check that the image or camera could be read." if image is None else ""
             raise UsageError(f"A frame must be a uint8 array of shape (H, W, 3), not {type(image).__name__}.{hint}")
+        if hasattr(image, "convert"):  # Pillow's, which knows its own colours
+            image, rgb = image.convert("RGB"), True
         image = np.asarray(image)
     size_wh = _checked_size(image.shape, image.dtype)
     pixels = np.ascontiguousarray(image)

@@ -42,15 +42,20 @@ class Pen:
         self._stroke_px = max(2, round(self.line_px / 10))
 
     def draw(self, marks: Sequence[Marking]) -> None:
-        """Draw objects so that no line crosses a label, and the first ends up on top."""
+        """Draw objects so that no line crosses a label, and no label another where there is room."""
         for mark in marks:
             if len(mark.trail) > 1:
                 cv2.polylines(self.pixels, [_whole(mark.trail)], False, mark.colour, self._stroke_px, cv2.LINE_AA)
             self.outline(mark.xyxy, mark.colour)
-        for mark in reversed(marks):
+        written = np.zeros(self.pixels.shape[:2], bool)
+        for mark in marks:
             left, top, right, bottom = _whole(mark.xyxy).tolist()
             if mark.label and right > 0 and bottom > 0 and left < self.pixels.shape[1] and top < len(self.pixels):
-                self.tag(mark.label, (left, top - self.line_px), mark.colour)
+                tag = self._tag(mark.label, mark.colour)
+                tops = (top - self.line_px, bottom, top - 2 * self.line_px, bottom + self.line_px, top)
+                place = min((self._place(tag, (left, y)) for y in tops), key=lambda each: written[each].sum())
+                self._stamp(tag, place)
+                written[place] = True
 
     def outline(self, xyxy: np.ndarray, colour: Colour) -> None:
         """Draw a box."""
@@ -59,14 +64,22 @@ class Pen:
 
     def tag(self, text: str, top_left: tuple[int, int], colour: Colour, size: float = 1, ink: Colour = DARK) -> int:
         """Write on a coloured ground, moved into the picture if need be. Return where that ends on the right."""
+        tag = self._tag(text, colour, size, ink)
+        self._stamp(tag, place := self._place(tag, top_left))
+        return place[1].stop
+
+    def _tag(self, text: str, colour: Colour, size: float = 1, ink: Colour = DARK) -> np.ndarray:
         letters = lettering(text, round(self.line_px * size))
         margin = len(letters) // 4
-        letters = np.pad(letters, ((0, 0), (margin, margin)))
-        x, y = np.maximum(np.minimum(top_left, np.subtract(self.pixels.shape[1::-1], letters.shape[::-1])), 0).tolist()
-        patch = self.pixels[y : y + letters.shape[0], x : x + letters.shape[1]]
-        shades = np.linspace(colour, ink, 256).astype(np.uint8)
-        patch[:] = shades.take(letters[: patch.shape[0], : patch.shape[1]], axis=0)
-        return x + letters.shape[1]
+        return np.linspace(colour, ink, 256).astype(np.uint8).take(np.pad(letters, ((0, 0), (margin, margin))), axis=0)
+
+    def _place(self, tag: np.ndarray, top_left: tuple[int, int]) -> tuple[slice, slice]:
+        x, y = np.maximum(np.minimum(top_left, np.subtract(self.pixels.shape[1::-1], tag.shape[1::-1])), 0).tolist()
+        return slice(y, y + tag.shape[0]), slice(x, x + tag.shape[1])
+
+    def _stamp(self, tag: np.ndarray, place: tuple[slice, slice]) -> None:
+        patch = self.pixels[place]
+        patch[:] = tag[: patch.shape[0], : patch.shape[1]]
 
 
 def _whole(points: np.ndarray | Sequence[tuple[float, float]]) -> np.ndarray:

@@ -1,5 +1,6 @@
 """A stream's time: the user's timestamps, else counted frames, else the monotonic clock."""
 
+import logging
 import math
 import time
 from collections import deque
@@ -9,10 +10,14 @@ from numbers import Real
 from gearshift.runtime.support.errors import UsageError
 from gearshift.runtime.support.timestamps import checked_timestamp
 
+logger = logging.getLogger(__name__)
+
 USUAL_INTERVAL_S = 1 / 30
 STEP_FRAMES = 12
 LEAST_STEP_S = 0.004
 """Frames that seem to come faster than this are only the start of a bunch."""
+UNLIKELY_STEP_S = 8.0
+"""Milliseconds give this at 125 frames a second."""
 MIN_GAP_S = 0.3
 GAP_INTERVALS = 3.0
 """A gap is this many usual intervals long, so that a slow camera is not one long gap."""
@@ -73,6 +78,8 @@ class Clock:
         after_gap = interval_s > MIN_GAP_S and not interval_s < GAP_INTERVALS * usual_s
         if not after_gap:
             self._intervals_s.append(interval_s)
+            if len(self._intervals_s) == 2 and timestamp is not None and min(self._intervals_s) > UNLIKELY_STEP_S:
+                logger.warning("Frames are %g s apart. If they are not, give the timestamps in seconds.", interval_s)
         if timestamp is None and self._fps is None and not self._live:
             # When a frame was handed over says little of when it was taken: a file is read as fast as it is answered.
             return Tick(time_s, interval_s, USUAL_INTERVAL_S, after_gap, pace=USUAL_INTERVAL_S / self._mean_s())

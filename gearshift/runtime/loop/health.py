@@ -8,10 +8,11 @@ import cv2
 import numpy as np
 
 from gearshift.runtime.bundle.fits import Lighting
-from gearshift.runtime.images.glance import FLAT_DEVIATION, Glance
+from gearshift.runtime.images.glance import FINE_WH, FLAT_DEVIATION, Glance
+from gearshift.runtime.loop.clock import LEAST_STEP_S, USUAL_INTERVAL_S
 from gearshift.runtime.policies.base import Health
 
-LONG_SIDE = 160
+HEALTH_LONG_SIDE = 160
 """Health is judged at this size, whatever size the loop's grey picture has."""
 MARGIN = 0.2
 """The share of the height, at the top and at the bottom, in which cameras usually write their overlays."""
@@ -25,7 +26,6 @@ KEYFRAME_PERIOD_S = 10.5
 FAINT_LEVEL, FADED_AREA, FADED_CHANGES = 8, 0.002, 8
 DRIVER_BUFFERS = 4
 TRAVEL_STEPS, GROUND_MEMORY_S, STIRRING_S = 3, 1.05, 0.15
-LEAST_INTERVAL_S, ASSUMED_INTERVAL_S = 0.004, 1 / 30
 
 UNFAMILIAR_LIGHT_RATIO = 1.6
 UNFAMILIAR_NOVELTY, FAMILIAR_NOVELTY = 1.25, 1.1  # apart, so that health does not flicker
@@ -41,7 +41,7 @@ def is_blind(glance: Glance) -> bool:
         return False
     if glance.coarse.max() < DARK_LEVEL:
         return True
-    grey = cv2.resize(glance.grey, (96, 54))
+    grey = cv2.resize(glance.grey, FINE_WH)
     if glance.contrast < FLAT_DEVIATION and np.ptp(grey) < FLAT_RANGE:
         return True
     marks = cv2.bitwise_not(cv2.inRange(grey, plain[0] - 6, plain[1] + 6))
@@ -79,8 +79,8 @@ class Pulse:
 
     def feel(self, grey: np.ndarray, time_s: float) -> None:
         """Take in a picture. Where timestamps stand still or go back, frames are counted instead."""
-        ticking = time_s - self._stamp_s >= LEAST_INTERVAL_S
-        interval_s = time_s - self._stamp_s if ticking else ASSUMED_INTERVAL_S
+        ticking = time_s - self._stamp_s >= LEAST_STEP_S
+        interval_s = time_s - self._stamp_s if ticking else USUAL_INTERVAL_S
         same_stamp, before = time_s == self._stamp_s, self._grey
         self._grey, self._stamp_s, self._now_s = grey, time_s, self._now_s + interval_s
         is_new = self._is_new(grey)
@@ -154,7 +154,7 @@ class HealthMonitor:
 
     def see(self, glance: Glance, time_s: float) -> bool:
         """Take in a frame, and tell whether `health` changed."""
-        step = math.ceil(max(glance.grey.shape) / LONG_SIDE)
+        step = math.ceil(max(glance.grey.shape) / HEALTH_LONG_SIDE)
         grey = glance.grey[::step, ::step].copy()
         if grey.shape != self._pulse.shape:
             self._pulse = Pulse(grey.shape)

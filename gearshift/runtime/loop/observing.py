@@ -11,13 +11,10 @@ from gearshift.runtime.images.flow import GREY_LONG_SIDE, GreyPair
 from gearshift.runtime.images.frames import Frame, fit_within
 from gearshift.runtime.images.glance import Glance, Sequel
 from gearshift.runtime.loop.clock import Clock, Tick
-from gearshift.runtime.loop.health import HealthMonitor
+from gearshift.runtime.loop.health import HEALTH_LONG_SIDE, HealthMonitor
 from gearshift.runtime.policies.base import Health
 from gearshift.runtime.results import Reason
 from gearshift.runtime.support.stopwatch import Stopwatch
-
-GLANCE_LONG_SIDE = 160
-"""The grey frame of a stream on one network serves only the health checks."""
 
 DIFFERENCE_SHARE = 0.6
 SEAMLESS = Sequel()
@@ -83,7 +80,7 @@ class Observer:
 
     def observe(self, frame: Frame, timestamp: Any) -> Observation:
         """Take in the next frame. One that is refused changes nothing."""
-        grey = self._grey(frame, GREY_LONG_SIDE if self._for_flow else GLANCE_LONG_SIDE)
+        grey = self._grey(frame, GREY_LONG_SIDE if self._for_flow else HEALTH_LONG_SIDE)
         self._stopwatch.lap("prepare")
         tick, glance = self._clock.tick(timestamp), Glance(grey)
         before, previous_wh = self._glance, self._size_wh or frame.size_wh

@@ -45,7 +45,7 @@ class Scheduler:
     ) -> None:
         self.policy, self._tiers, self.floors, self._budget = policy, tiers, floors, budget
         self._strongest = tiers[-1]
-        self._period_s, self._busy_s = period_s, 0.0
+        self._first_period_s = period_s
         self.reset()
 
     @property
@@ -62,6 +62,7 @@ class Scheduler:
 
     def reset(self) -> None:
         """Forget the stream."""
+        self._period_s, self._busy_s = self._first_period_s, 0.0
         self.last_look: LastLook | None = None
         self.signals: Signals | None = None
         """What the policy was told about the last frame; None for a first frame."""

@@ -19,7 +19,6 @@ from gearshift.runtime.images.flow import GREY_LONG_SIDE, GreyPair, follow
 from gearshift.runtime.images.frames import Frame, fit_within
 from gearshift.runtime.images.glance import Glance
 from gearshift.runtime.loop import timing
-from gearshift.runtime.loop.clock import Tick
 from gearshift.runtime.loop.executors import Executor, Request
 from gearshift.runtime.loop.observing import Observation
 from gearshift.runtime.support.errors import OutputError
@@ -60,7 +59,7 @@ def _work(engines: Engines, executor: Executor) -> Work:
     grey = partial(executor.grey, frame, fit_within(FRAME_WH, GREY_LONG_SIDE))
     if crop:
         executor.set_template(frame, crop)
-    observation = Observation(frame, Tick(0.0, 0.0), grey)
+    observation = Observation.of(frame)
     work: Work = {tier: partial(executor.run, Request(tier, observation, crop)) for tier in manifest.tier_names}
     return work | {COAST: _flow(grey, _box_count(engines), whole_scene=crop is None), VELOCITY: lambda: Glance(grey())}
 
@@ -87,7 +86,7 @@ def _measure(engines: Engines, work: Work) -> dict[str, float]:
             timings.slowdown,
         )
     else:
-        with suppress(OutputError, RuntimeError):  # with a read-only home, or none, each load times the device
+        with suppress(OutputError):  # with a read-only home, each load times the device
             write_atomically(_path(engines), json.dumps(timings.ms, indent=1).encode())
     return timings.ms
 
@@ -95,13 +94,13 @@ def _measure(engines: Engines, work: Work) -> dict[str, float]:
 def _recall(engines: Engines, names: Collection[str]) -> dict[str, float] | None:
     try:
         known_ms = from_plain(dict[str, float], json.loads(_path(engines).read_bytes()))
-    except (OSError, RuntimeError, ValueError):
+    except (OSError, ValueError):
         return None
     return known_ms if set(known_ms) == set(names) and all(0 < ms < inf for ms in known_ms.values()) else None
 
 
 def _path(engines: Engines) -> Path:
-    """Return the file of these networks' timings on this device. Raises RuntimeError for a user without a home."""
+    """Return the file of these networks' timings on this device."""
     device = engines.backend.description, text_of(JETSON_POWER_MODE)
     key = ascii((STEPS_VERSION, engines.bundle.manifest.networks_digest, device, _box_count(engines)))
     return cache_dir() / "timings" / f"{sha256_of(key.encode())[:32]}.json"

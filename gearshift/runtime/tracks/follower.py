@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from gearshift.runtime.bundle.options import DetectOptions
-from gearshift.runtime.images.boxes import iou_matrix
+from gearshift.runtime.images.boxes import iou_matrix, iou_of_two
 from gearshift.runtime.images.frames import Frame
 from gearshift.runtime.loop.clock import Tick
 from gearshift.runtime.loop.executors import Executor, Measurement, Request
@@ -54,8 +54,9 @@ class Follower:
 
         def start(observation: Observation) -> None:
             self._objects.apply(Measurement(self.request(tier, observation, scores=False), found))
-            known = self._objects.objects  # a first look leaves them in the network's order
-            self.quarry = Quarry(known[int(overlaps.argmax())], known, self._objects.clock_s, self._reacquire)
+            known = [each for each in self._objects.objects if not each.last.is_twin]  # those go at the next look
+            picked = max(known, key=lambda each: iou_of_two(each.xyxy, xyxy))
+            self.quarry = Quarry(picked, known, self._objects.clock_s, self._reacquire)
             self._last_xyxy, self._was_lost, self.has_target = self.quarry.known.xyxy, False, True
 
         return start

@@ -83,7 +83,8 @@ class KnownObjects:
         if observation.interruption == "size":
             for each in self.objects:
                 each.xyxy, each.velocity = rescaled(each.xyxy, observation.previous_wh, observation.frame.size_wh), 0j
-                each.trail, each.spread = (), (each.spread[0] + 1, 0.0, each.spread[2] + 1)
+                each.spread = each.spread[0] + 1, 0.0, each.spread[2] + 1
+                each.end_trail()
             self._turning = self._panning = 0j
         if observation.sequel.other_scene:
             self._shown_before_cut = self._shown_before_cut or sum(each.shown for each in self.objects)

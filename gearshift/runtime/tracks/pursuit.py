@@ -186,7 +186,7 @@ class Pursuit:
 
     def _since_look_s(self, observation: Observation) -> float:
         """Return the time since a network looked, or a frame's worth if the clock does not tell."""
-        elapsed_s = observation.time_s - self._looked_s
+        elapsed_s = (observation.time_s - self._looked_s) * observation.tick.pace
         return elapsed_s if elapsed_s > 0 else USUAL_INTERVAL_S
 
     def _crop(self, xyxy: Box, factor: float) -> Crop:

@@ -12,7 +12,7 @@ import numpy as np
 
 from gearshift.runtime.tracks.evidence import Evidence
 from gearshift.runtime.tracks.target import Target
-from gearshift.runtime.tracks.track import Box, centre_of, centred, rescaled, size_of
+from gearshift.runtime.tracks.track import Box, area_of, centre_of, centred, rescaled, size_of
 
 MATCHED_SIDE = 14
 """The grey frame is shrunk until the target is about this many pixels across, which bounds the cost of matching."""
@@ -55,7 +55,7 @@ class Recovery:
         xyxy, anchor = self._target.bounded(evidence.xyxy), self._target.anchor
         self._proof = max(self._proof + min(self._target.odds(evidence), 0.9 * PROOF), 0.0)
         self._lead, self._lead_looks = xyxy, self._lead_looks + 1
-        plausible = 1 / MAX_SIZE_RATIO < _side_of(xyxy) / _side_of(anchor) < MAX_SIZE_RATIO
+        plausible = 1 / MAX_SIZE_RATIO < math.sqrt(area_of(xyxy) / area_of(anchor)) < MAX_SIZE_RATIO
         if not plausible or evidence.score < 0 or self._proof < PROOF_PER_LOOK * (self._lead_looks - 1):
             self._lead, self._lead_looks, self._proof = None, 0, 0.0
         return self._proof >= PROOF
@@ -63,7 +63,7 @@ class Recovery:
     def _most_alike(self, grey: np.ndarray) -> tuple[float, float]:
         """Return the centre, within reach and not looked at lately, whose grey patch correlates best."""
         anchor, frame_wh = self._target.anchor, np.array(self._target.frame_wh)
-        side = _side_of(anchor)
+        side = math.sqrt(area_of(anchor))
         scale = min(MATCHED_SIDE / side, grey.shape[1] / frame_wh[0])
         small_wh = np.maximum(np.round(frame_wh * scale), 3).astype(int)
         patch_wh = np.clip(np.round(np.multiply(size_of(anchor), scale)), 3, small_wh).astype(int)
@@ -80,7 +80,3 @@ class Recovery:
             scores[top:bottom, left:right] += bonus
         column, row = cv2.minMaxLoc(scores)[3]
         return float(xs[column]), float(ys[row])
-
-
-def _side_of(xyxy: Box) -> float:
-    return math.sqrt(math.prod(size_of(xyxy)))

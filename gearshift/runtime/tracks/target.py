@@ -120,6 +120,7 @@ class Target(Track):
         """Track it again from where it was found."""
         self.xyxy = self.anchor = self.bounded(xyxy)
         self.state, self._doubt, self._course, self.unseen_s = "tracking", 0.0, 0j, 0.0
+        self.end_trail()
         self.halt()
 
     def halt(self) -> None:
@@ -134,6 +135,7 @@ class Target(Track):
         self.frame_wh, self._course = frame_wh, 0j
         self._least_wh = min(max(least[2], 1), MARGIN_PX), min(max(least[3], 1), MARGIN_PX)
         self.xyxy, self.anchor = self.bounded(xyxy), self.bounded(anchor)
+        self.end_trail()
 
     def bounded(self, xyxy: Box) -> Box:
         """Return a box held in the frame and at its least size, as STARK does."""

@@ -26,7 +26,7 @@ PARALLAX = 0.5
 """The share of the camera's motion by which an object may part from it: it is nearer, or the camera follows it."""
 MOMENTUM_S = 2.0
 """How long something that is no longer seen is taken to keep going."""
-TRAIL_POINTS, TRAIL_STEP_S = 20, 0.1
+TRAIL_S, TRAIL_STEP_S = 2.0, 0.09
 
 
 @dataclass(slots=True, eq=False)
@@ -41,7 +41,8 @@ class Track:
     spread: tuple[float, float, float] = (BOX_NOISE**2, 0.0, FIRST_SPEED**2)
     """The variance of its place, their covariance, and the variance of its velocity."""
     trail: Trail = ()
-    trail_s: float = -math.inf
+    trail_s: tuple[float, ...] = ()
+    """The time of each of its points."""
 
     def drift(self, camera: CameraMotion, step_s: float, *, slowing: bool = False) -> None:
         """Move it with the camera, and at its own velocity."""
@@ -86,10 +87,16 @@ class Track:
         self.spread = place * (1 - gain), shared * (1 - gain), speed - velocity_gain * shared
 
     def extend_trail(self, now_s: float) -> Trail:
-        """Return its trail up to now."""
-        if not 0 <= now_s - self.trail_s < TRAIL_STEP_S:
-            self.trail, self.trail_s = (*self.trail[1 - TRAIL_POINTS :], centre_of(self.xyxy)), now_s
+        """Return its last seconds' trail, up to where it is now."""
+        if self.trail_s and 0 <= now_s - self.trail_s[-1] < TRAIL_STEP_S:
+            return (*self.trail, centre_of(self.xyxy))
+        first = len(self.trail) - sum(0 <= now_s - time_s <= TRAIL_S for time_s in self.trail_s)
+        self.trail, self.trail_s = (*self.trail[first:], centre_of(self.xyxy)), (*self.trail_s[first:], now_s)
         return self.trail
+
+    def end_trail(self) -> None:
+        """Forget its trail, which does not lead to where it is now."""
+        self.trail = self.trail_s = ()
 
 
 def point_of(xyxy: Box) -> complex:
