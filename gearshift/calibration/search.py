@@ -49,7 +49,7 @@ def run_recipes(
     """Run some recipes side by side: on the recordings, or on the real engines."""
     policies, rig = {name_of(recipe): build(recipe, calibration) for recipe in recipes}, Rig.of(calibration)
     frames = BlockReader().frames if for_real else None
-    label = f"Confirming {name_of(recipes[-1])}" if for_real else "Comparing policies"
+    label = f"Running {name_of(recipes[0])}{' and others' * (len(recipes) > 1)}" if for_real else "Comparing policies"
     outcomes = try_policies(trial, rig, policies, blocks, real_frames=frames, progress=progress, label=label)
     return dict(zip(recipes, outcomes.values(), strict=True))
 
