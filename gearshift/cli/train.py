@@ -27,7 +27,7 @@ def command(
     learning_rate: Annotated[float | None, Option(help="The peak rate. Default: by network.")] = None,
     full_depth_only: Annotated[bool, Option("--full-depth-only", help="Train (5,5) alone, as STARK does.")] = False,
     train_backbone: Annotated[
-        bool, Option("--train-backbone", help="With --from: train the backbone's late stages too.")
+        bool, Option("--train-backbone", help="Train the backbone's late stages too, which is slower.")
     ] = False,
     distillation: Annotated[float, Option(help="The weight of learning from the full depth's heatmaps.")] = 0.5,
     stills_share: Annotated[float, Option(help="The share of pairs made from stills and cut-out objects.")] = 0.55,

@@ -17,8 +17,10 @@ from gearshift.runtime.images.looks import SWATCH_COLUMNS, SWATCH_ROWS, SWATCH_W
 from gearshift.runtime.tracks.track import Box, centre_of, centred, size_of
 
 MAX_SCORE = 7.0
-PRESENCE_WEIGHT, RESPONSE_WEIGHT, LOOKS_WEIGHT = 0.5, 5.0, 10.0
+PRESENCE_WEIGHT, RESPONSE_WEIGHT, LOOKS_WEIGHT = 0.25, 10.0, 8.0
 """What is added by the head's log-odds and by the share of the usual response, and taken by a change of looks."""
+EVEN_SHARE = 0.35
+"""The share of the usual response that speaks neither for a sighting nor against it."""
 EVEN_CONFIDENCE_RATIO, CONFIDENCE_WEIGHT = 0.65, 20.0
 """Without a presence head, the odds are even at this share of the usual confidence, and they change this fast."""
 LESSON_SHARE = 0.3
@@ -60,7 +62,7 @@ class Assessor:
         xyxy = _box(corners)
         share = min(response / max(self._usual_response, 0.1), 1.0)
         change = math.sqrt(max(1 - _looks_in(sighting.view, xyxy) @ self._looks / np.linalg.norm(self._looks), 0))
-        score = PRESENCE_WEIGHT * score + RESPONSE_WEIGHT * share - LOOKS_WEIGHT * change
+        score = PRESENCE_WEIGHT * score + RESPONSE_WEIGHT * (share - EVEN_SHARE) - LOOKS_WEIGHT * change
         return Evidence(xyxy, _clipped(score), response)
 
     def learn(self, sighting: Sighting, tier: str, evidence: Evidence) -> None:

@@ -1,7 +1,10 @@
-"""What the user chooses about a training run, and what follows from the network."""
+"""What the user chooses about a training run, and what follows from the network.
+
+An unfinished run is known by these classes' reprs, so a field that is added stays out of them.
+"""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from gearshift.runtime.support.errors import UsageError
 from gearshift.stark.config import MODELS, StarkConfig
@@ -18,8 +21,8 @@ class Settings:
     """Pairs a step, for each process."""
     learning_rate: float | None = None
     full_depth_only: bool = False
-    train_backbone: bool = False
-    """Whether a checkpoint's backbone goes on learning in its late stages, as one from ImageNet always does."""
+    train_backbone: bool = field(default=False, repr=False)
+    """Whether the backbone's late stages learn too, as those of a ResNet from ImageNet always do."""
     distillation: float = 0.5
     """The weight of the KL divergence from the full depth's heatmaps."""
     stills_share: float = 0.55
@@ -56,7 +59,7 @@ class Regimen:
     """Whether weight matrices are trained by Muon rather than AdamW."""
     train_backbone: bool = False
     heatmap_weight: float = 0.0
-    online_weight: float = 0.0
+    online_weight: float = field(default=0.0, repr=False)
     """The weight of the loss that makes the search tokens good features for the tracker's online model."""
     taught_share: float = 1.0
     """The share of each batch that the teacher sees."""
@@ -83,7 +86,7 @@ _SMALL = Regimen(
 
 def recipe_for(config: StarkConfig, settings: Settings, from_imagenet: bool) -> Regimen:
     """Return the network's recipe, with the user's choices in it."""
-    train_backbone = from_imagenet or settings.train_backbone
+    train_backbone = settings.train_backbone or (from_imagenet and config.backbone != "mobilenetv3")
     if config.backbone == "mobilenetv3":
         recipe = _SMALL if from_imagenet else replace(_SMALL, learning_rate=5e-4)
     else:
