@@ -167,7 +167,7 @@ def test_a_run_that_cannot_start_says_why_and_writes_nothing(footage, start, tmp
 def test_a_run_is_known_by_the_same_words_as_in_0_1_so_that_an_unfinished_one_goes_on():
     assert ascii((Settings(), recipe.recipe_for(STARTER, Settings(), from_imagenet=True))) == (
         "(Settings(model=None, steps=10000, batch_size=None, learning_rate=None, full_depth_only=False, "
-        "distillation=0.5, stills_share=0.55, hold_out=(), seed=0), Regimen(batch_size=32, learning_rate=0.005, "
+        "distillation=0.5, stills_share=0.55, hold_out=(), seed=0), Recipe(batch_size=32, learning_rate=0.005, "
         "weight_decay=0.05, max_gradient_norm=2.0, dropout=0.0, muon=True, train_backbone=False, heatmap_weight=0.5, "
         "taught_share=0.25, searches_per_round=4096, passes_per_round=3))"
     )
