@@ -26,7 +26,7 @@ JUMP_IOU = 0.4
 LOOK_S = (0.01, 0.1)
 """The least and the most time that one look vouches for, so that neither a stuck clock nor one bad frame decides."""
 ANCHOR_MEMORY_S = 0.5
-ABSENCE_COST, ABSENCE_S = 2.0, 0.5
+ABSENCE_COST, ABSENCE_S = 2.5, 0.5
 """What a sighting's log-odds lose once the target has long been unseen, and about how soon they do."""
 ANYWHERE_SIZES = 6.0
 """Beyond this distance from its course, one place is as unlikely as another."""
