@@ -1,8 +1,8 @@
 """Where a tracker's sighting puts its target, and whether that is the target at all.
 
 A presence head knows only the first frame, and gives a look-alike 0.9. So where the network shows its features, the
-target is also known by an online model and by its colours, which both keep up with it. The weights of the three are
-rounded from a logistic regression on targets, strangers and places where a target was painted out.
+target is also known by an online model and by its colours, which both keep up with it. The weights of the three began as
+a logistic regression on targets, strangers and places where a target was painted out, in clips held out of training.
 """
 
 import math
@@ -35,6 +35,7 @@ class Evidence:
     score: float
     """The log-odds that it is the target."""
     response: float = math.nan
+    looks: np.ndarray | None = None
 
 
 class Assessor:
@@ -61,18 +62,19 @@ class Assessor:
         corners, response = self._model.locate(sighting.view, expected)
         xyxy = _box(corners)
         share = min(response / max(self._usual_response, 0.1), 1.0)
-        change = math.sqrt(max(1 - _looks_in(sighting.view, xyxy) @ self._looks / np.linalg.norm(self._looks), 0))
+        looks = _looks_in(sighting.view, xyxy)
+        change = math.sqrt(max(1 - looks @ self._looks / np.linalg.norm(self._looks), 0))
         score = PRESENCE_WEIGHT * score + RESPONSE_WEIGHT * (share - EVEN_SHARE) - LOOKS_WEIGHT * change
-        return Evidence(xyxy, _clipped(score), response)
+        return Evidence(xyxy, _clipped(score), response, looks)
 
     def learn(self, sighting: Sighting, tier: str, evidence: Evidence) -> None:
         """Take in a sighting that was the target."""
         usual = self._usual_confidence.get(tier, sighting.confidence)
         self._usual_confidence[tier] = usual + LESSON_SHARE * (sighting.confidence - usual)
-        if self._model and sighting.view:
+        if self._model and sighting.view and evidence.looks is not None:
             self._model.learn(sighting.view, evidence.xyxy)
             self._usual_response += LESSON_SHARE * (evidence.response - self._usual_response)
-            self._looks = self._looks + LESSON_SHARE * (_looks_in(sighting.view, evidence.xyxy) - self._looks)
+            self._looks = self._looks + LESSON_SHARE * (evidence.looks - self._looks)
 
 
 def _looks_in(view: View, xyxy: Box) -> np.ndarray:

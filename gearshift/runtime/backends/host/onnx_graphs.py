@@ -61,7 +61,9 @@ class OnnxGraph:
         # weights with several heads.
         options.add_session_config_entry("session.disable_quant_qdq", "1")
         providers: list = ["CPUExecutionProvider"]
-        if cuda_index is not None:
+        if cuda_index is None:  # on a CPU this fused kernel is slower than its two parts
+            options.add_session_config_entry("optimization.disable_specified_optimizers", "SkipLayerNormFusion")
+        else:
             if CUDA_PROVIDER not in ort.get_available_providers():
                 raise DeviceError(f"This ONNX Runtime has no CUDA provider. {remedy('onnxruntime-gpu', cuda_index)}")
             providers.insert(0, (CUDA_PROVIDER, {"device_id": cuda_index}))
