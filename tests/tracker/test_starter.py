@@ -94,7 +94,6 @@ def test_a_start_on_a_black_frame_says_blind(engines, timestamp):
     assert Tracker(engines).init(np.zeros((480, 640, 3), np.uint8), BOX, timestamp).health == "blind"
 
 
-@pytest.mark.xfail(strict=True, reason="a known fault: the network holds on to still background in its template")
 @pytest.mark.parametrize(("first", "box"), [(69, (159, 318, 61, 157)), (37, (8, 162, 309, 439))])
 def test_among_people_it_does_not_stay_behind_and_call_that_tracking(engines, shared, first, box):
     clip = find_clips(shared / "data/multi/MOT16-09")[0].cut(first - 1, 130)
@@ -126,7 +125,7 @@ def test_track_follows_a_real_target_with_no_bundle_and_changes_tier(shared, tmp
     gearshift("track", clip.path, f"--box={box}", "--device=cpu", "--threads=1", "--out", tmp_path / "rows.jsonl")
     rows = [json.loads(line) for line in (tmp_path / "rows.jsonl").read_text().splitlines()]
     assert score_track(np.array([row["xywh"] for row in rows], float), clip.labels()).mean_iou > 0.7
-    assert {row["tier"] for row in rows[1:]} == {"coast", "depth-5,5"}
+    assert {row["tier"] for row in rows[1:]} == {"coast", "depth-2,2", "depth-5,5"}
 
 
 def test_the_demo_needs_no_torch_and_shows_what_it_promises(tmp_path):

@@ -119,13 +119,15 @@ class Examiner:
         answers = {case: [run(each) for each in inputs[case]] for case in inputs}
         ruler = Ruler([each for case in answers.values() for each in case], tier.nms)
         noisy = NoisyGraph(run, ruler.highest)
+        fused = Reference(self._bundle, graph, fused=True) if tier.precision == "int8" else reference
         cases: list[_Case] = []
         for case in inputs:
             draws = []
             for draw in range(DRAWS):
                 self._progress(f"Measuring the rounding in {graph}", len(cases) * DRAWS + draw, len(inputs) * DRAWS)
                 draws.append(ruler.distances([noisy(each) for each in inputs[case]], answers[case]))
-            limits = {quantity: limit_of(quantity, [draw[quantity] for draw in draws]) for quantity in draws[0]}
+            biases = ruler.distances([probes.run(fused, each) for each in inputs[case]], answers[case])
+            limits = {each: limit_of(each, [draw[each] for draw in draws], bias) for each, bias in biases.items()}
             cases.append(_Case(case, inputs[case], answers[case], limits))
         return Exam(tuple(cases), ruler, probes)
 

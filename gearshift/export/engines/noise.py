@@ -54,8 +54,11 @@ class NoisyGraph:
         return np.float32(size) * self._random.standard_normal(values.shape, np.float32)
 
 
-def limit_of(quantity: Quantity, distances: Sequence[float]) -> float:
-    """Return how far an engine may be off. Draws disagree more about one number than about a map, so it gets more."""
+def limit_of(quantity: Quantity, distances: Sequence[float], bias: float) -> float:
+    """Return how far an engine may be off. Draws disagree more about one number than about a map, so it gets more.
+
+    `bias` is the distance of an engine that leaves INT8's rounding out. No draw shows what that always rounds away.
+    """
     usual = MEANS_ALLOWED * float(np.mean(distances))
-    limit = usual + DEVIATIONS_ALLOWED * float(np.std(distances, ddof=1))
+    limit = max(usual + DEVIATIONS_ALLOWED * float(np.std(distances, ddof=1)), bias + float(np.mean(distances)))
     return min(limit, max(usual, MAX_SHARE)) if quantity.unit == "share" else limit

@@ -35,8 +35,8 @@ Run = Callable[[Tensors], Tensors]
 class Reference:
     """A bundle's graph on the CPU."""
 
-    def __init__(self, bundle: Bundle, graph: str) -> None:
-        self._graph = OnnxGraph(graph, bundle.read_graph(graph))
+    def __init__(self, bundle: Bundle, graph: str, *, fused: bool = False) -> None:
+        self._graph = OnnxGraph(graph, bundle.read_graph(graph), fused=fused)
         self._outputs = [item.name for item in self._graph.session.get_outputs()]
 
     def taken_from(self, offered: Tensors) -> Tensors:

@@ -20,6 +20,8 @@ THUMBNAIL_STRIDE_PX = 4
 TEMPLATE_COLOURS = 3 * 6 * 6
 SQUARED_UP = 2 / 3
 """The share of a box's log aspect that a stretch takes away. The rest leaves room to move across a thin one."""
+MAX_ASPECT_IN_CROP = 2.0
+"""Training seldom shows a thinner box, and one would not fit the template."""
 MEAN_RGB = np.array([0.485, 0.456, 0.406], np.float32)
 STD_RGB = np.array([0.229, 0.224, 0.225], np.float32)
 MAX_PADDED_RATIO = 4.5
@@ -43,7 +45,9 @@ def crop_around(xyxy: Iterable[float], factor: float, stretch: float = 1.0) -> C
 def stretch_for(xyxy: Iterable[float]) -> float:
     """Return the stretch of crops in which a box looks nearly square, so that it fits and is several cells thick."""
     x1, y1, x2, y2 = map(float, xyxy)
-    return ((x2 - x1) / (y2 - y1)) ** (SQUARED_UP / 2)
+    aspect = (x2 - x1) / (y2 - y1)
+    left_over = min(max(aspect ** (1 - SQUARED_UP), 1 / MAX_ASPECT_IN_CROP), MAX_ASPECT_IN_CROP)
+    return math.sqrt(aspect / left_over)
 
 
 def gives_view(settings: TrackerSettings, template_floats: int, search_floats: int, size: int) -> bool:

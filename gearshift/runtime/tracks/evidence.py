@@ -1,8 +1,8 @@
 """Where a tracker's sighting puts its target, and whether that is the target at all.
 
 A presence head knows only the first frame, and gives a look-alike 0.9. So where the network shows its features, the
-target is also known by an online model and by its colours, which both keep up with it. The weights of the three began as
-a logistic regression on targets, strangers and places where a target was painted out, in clips held out of training.
+target is also known by an online model and by its colours, which both keep up with it. The weights of the three began
+as a logistic regression on targets, strangers and places where a target was painted out, in held-out clips.
 """
 
 import math

@@ -28,6 +28,8 @@ LOOK_S = (0.01, 0.1)
 ANCHOR_MEMORY_S = 0.5
 ABSENCE_COST, ABSENCE_S = 2.5, 0.5
 """What a sighting's log-odds lose once the target has long been unseen, and about how soon they do."""
+BARE_ABSENCE_COST = 2.0
+"""The same without an online model. A presence head alone seldom gives odds that could pay more."""
 ANYWHERE_SIZES = 6.0
 """Beyond this distance from its course, one place is as unlikely as another."""
 MOMENTUM = 0.5
@@ -86,7 +88,8 @@ class Target(Track):
         absent_s = self.unseen_s if self.in_doubt else min(self.unseen_s, LOOK_S[1])  # coasting is no absence
         absence = 1 - math.exp(-absent_s / ABSENCE_S)
         detour_sizes = min(detour / math.sqrt(area_of(self.anchor)), ANYWHERE_SIZES)
-        return evidence.score - ABSENCE_COST * absence - math.log1p(detour_sizes)
+        cost = BARE_ABSENCE_COST if math.isnan(evidence.response) else ABSENCE_COST
+        return evidence.score - cost * absence - math.log1p(detour_sizes)
 
     def coast_to(self, xyxy: Box, step_s: float) -> None:
         """Move it as optical flow says, and by what flow has lately missed."""

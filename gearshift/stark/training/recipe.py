@@ -21,8 +21,6 @@ class Settings:
     """Pairs a step, for each process."""
     learning_rate: float | None = None
     full_depth_only: bool = False
-    train_backbone: bool = field(default=False, repr=False)
-    """Whether the backbone's late stages learn too, as those of a ResNet from ImageNet always do."""
     distillation: float = 0.5
     """The weight of the KL divergence from the full depth's heatmaps."""
     stills_share: float = 0.55
@@ -30,6 +28,8 @@ class Settings:
     hold_out: tuple[str, ...] = ()
     """Names of the sequences to validate on; a tenth of them by default."""
     seed: int = 0
+    train_backbone: bool = field(default=False, repr=False)
+    """Whether the backbone's late stages learn too, as those of a ResNet from ImageNet always do."""
 
     def __post_init__(self) -> None:
         requirements = {

@@ -32,9 +32,15 @@ def run_options() -> Any:
 
 
 class OnnxGraph:
-    """One graph on the CPU, or on the GPU `cuda_index`. In a forked child it is loaded again when it is first used."""
+    """One graph on the CPU, or on the GPU `cuda_index`. In a forked child it is loaded again when it is first used.
 
-    def __init__(self, name: str, data: bytes, *, threads: int | None = None, cuda_index: int | None = None) -> None:
+    With `fused`, INT8 activations are not rounded between layers, as within a kernel that TensorRT has fused.
+    """
+
+    def __init__(
+        self, name: str, data: bytes, *, threads: int | None = None, cuda_index: int | None = None, fused: bool = False
+    ) -> None:
+        self._fused = fused
         self.name, self._data, self._threads, self._cuda_index = name, data, threads, cuda_index
         self._driver = None if cuda_index is None else software.load_driver()
         self._sessions = {os.getpid(): self._load()}  # by the process that made each
@@ -60,6 +66,7 @@ class OnnxGraph:
         # ONNX Runtime's own INT8 kernels round elsewhere than a graph says, overflow on some processors, and fail on
         # weights with several heads.
         options.add_session_config_entry("session.disable_quant_qdq", "1")
+        options.add_session_config_entry("session.enable_quant_qdq_cleanup", str(int(self._fused)))
         providers: list = ["CPUExecutionProvider"]
         if cuda_index is None:  # on a CPU this fused kernel is slower than its two parts
             options.add_session_config_entry("optimization.disable_specified_optimizers", "SkipLayerNormFusion")
