@@ -1,5 +1,6 @@
 """Whole training runs, on a few frames of a disc."""
 
+import hashlib
 import os
 import subprocess
 import sys
@@ -16,6 +17,7 @@ from gearshift.stark.checkpoint import load_checkpoint, read_safetensors, save_c
 from gearshift.stark.config import STARK_ST50, STARTER
 from gearshift.stark.network import Stark
 from gearshift.stark.training import Settings, recipe, rounds, train
+from gearshift.stark.training.resume import key_of
 from tests.stark import discs
 from tests.stark.authors import save_as_the_authors_do
 from tests.stark.reference import seeded_weights
@@ -165,9 +167,11 @@ def test_a_run_that_cannot_start_says_why_and_writes_nothing(footage, start, tmp
 
 
 def test_a_run_is_known_by_the_same_words_as_in_0_1_so_that_an_unfinished_one_goes_on():
-    assert ascii((Settings(), recipe.recipe_for(STARTER, Settings(), from_imagenet=True))) == (
+    words = (
         "(Settings(model=None, steps=10000, batch_size=None, learning_rate=None, full_depth_only=False, "
         "distillation=0.5, stills_share=0.55, hold_out=(), seed=0), Recipe(batch_size=32, learning_rate=0.005, "
         "weight_decay=0.05, max_gradient_norm=2.0, dropout=0.0, muon=True, train_backbone=False, heatmap_weight=0.5, "
-        "taught_share=0.25, searches_per_round=4096, passes_per_round=3))"
+        "taught_share=0.25, searches_per_round=4096, passes_per_round=3), 'data', 'start', 1)"
     )
+    key = key_of(Settings(), recipe.recipe_for(STARTER, Settings(), from_imagenet=True), "data", "start", 1)
+    assert key == hashlib.sha256(words.encode()).hexdigest()

@@ -9,7 +9,7 @@ from torch.nn import functional
 from gearshift.runtime.backends.online_model import BUMP_CELLS, RIDGE, neighbours_in
 from gearshift.stark.config import FULL_DEPTH, Depth, StarkConfig
 from gearshift.stark.network import Prediction, Stark, Tokens
-from gearshift.stark.training.recipe import Recipe
+from gearshift.stark.training.recipe import Regimen
 from gearshift.stark.training.rounds import Batch
 
 GIOU_WEIGHT = 2.0
@@ -87,7 +87,7 @@ def online_loss(tokens: Tensor, boxes: Tensor, present: Tensor) -> Tensor:
     return ((responses - bumps[:, 1]) ** 2).sum((1, 2)).mean() / (math.pi * BUMP_CELLS**2)
 
 
-def step_loss(network: Stark, batch: Batch, depth: Depth, recipe: Recipe, distillation: float) -> Tensor:
+def step_loss(network: Stark, batch: Batch, depth: Depth, recipe: Regimen, distillation: float) -> Tensor:
     """Return the loss at one depth, with the same network at full depth as its teacher."""
     joined = network.join(batch.templates, batch.search)
     memory = network.transformer.encoder(joined.values, joined.positions, joined.padding, depth[0])

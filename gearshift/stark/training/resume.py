@@ -6,15 +6,21 @@ import safetensors.torch
 import torch
 
 from gearshift.runtime.support.errors import OutputError
-from gearshift.runtime.support.files import write_atomically
+from gearshift.runtime.support.files import sha256_of, write_atomically
 from gearshift.runtime.support.ownership import RESUME_SUFFIX
 from gearshift.stark.checkpoint import read_safetensors
 from gearshift.stark.network import Stark
+from gearshift.stark.training.recipe import Regimen, Settings
 
 
 def resume_path(output: Path) -> Path:
     """Return where the state of the run that writes `output` is kept."""
     return output.with_name(output.name + RESUME_SUFFIX)
+
+
+def key_of(settings: Settings, recipe: Regimen, *facts: str | int) -> str:
+    """Return what a run is known by. Stored keys call the recipe's class `Recipe`."""
+    return sha256_of(ascii((settings, recipe, *facts)).replace("), Regimen(", "), Recipe(").encode())
 
 
 def save_state(path: Path, run_key: str, step: int, network: Stark, optimizers: list[torch.optim.Optimizer]) -> None:

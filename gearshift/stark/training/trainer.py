@@ -28,7 +28,7 @@ from gearshift.stark.training.losses import iou_and_giou, step_loss
 from gearshift.stark.training.optimizers import make_optimizers, set_learning_rate
 from gearshift.stark.training.processes import Processes, joined_processes
 from gearshift.stark.training.recipe import Settings, recipe_for
-from gearshift.stark.training.resume import load_state, resume_path, save_state
+from gearshift.stark.training.resume import key_of, load_state, resume_path, save_state
 from gearshift.stark.training.rounds import Backbone, Round, mixed_precision
 
 log = logging.getLogger(__name__)
@@ -126,7 +126,7 @@ class _Run:
         self._settings, self._scenes, self._processes, self._progress = settings, scenes, processes, progress
         self._recipe = recipe = recipe_for(network.config, settings, from_imagenet)
         start_hash = sha256_of(safetensors.torch.save(network.state_dict()))
-        self._key = sha256_of(ascii((settings, recipe, data.fingerprint(), start_hash, processes.count)).encode())
+        self._key = key_of(settings, recipe, data.fingerprint(), start_hash, processes.count)
         self._network = network.to(processes.device)
         for module in network.modules():
             if isinstance(module, nn.Dropout):
