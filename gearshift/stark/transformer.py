@@ -38,10 +38,9 @@ class Attention(nn.Module):
         )
         # Written out, since the fused operator's backward pass is several times slower on a CPU in bfloat16.
         scores = (query / math.sqrt(query.shape[3])) @ key.transpose(2, 3)
-        mixed = (scores if padding is None else scores.masked_fill(padding[:, None, None], -math.inf)).softmax(
-            3
-        ) @ value
-        return self.out_proj(mixed.transpose(1, 2).flatten(2))
+        if padding is not None:
+            scores = scores.masked_fill(padding[:, None, None], -math.inf)
+        return self.out_proj((scores.softmax(3) @ value).transpose(1, 2).flatten(2))
 
     def _attend_once(self, query: Tensor, key: Tensor, value: Tensor, padding: Tensor | None) -> Tensor:
         """Give the same result for a single query without projecting every key and value, which speeds up training."""

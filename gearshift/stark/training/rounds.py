@@ -52,12 +52,16 @@ class Backbone:
         self._device, whole = device, network.backbone[0]
         self._mean = 255 * torch.tensor(MEAN_RGB, device=device)
         self._std = 255 * torch.tensor(STD_RGB, device=device)
-        self._before: Callable[[Tensor], Tensor]
+        before: nn.Module
         self._after: Callable[[Tensor], Tensor]
-        self._before, self._after = (whole, nn.Identity()) if is_frozen else (nn.Identity(), whole)
-        if isinstance(whole, MobileNet):
-            before, self._after = (whole, self._after) if is_frozen else (early := _Early(whole), early.finish)
-            self._before = _in_onnx_runtime(before) if device.type == "cpu" else before
+        if is_frozen:
+            before, self._after = whole, nn.Identity()
+        elif isinstance(whole, MobileNet):
+            before = _Early(whole)
+            self._after = before.finish
+        else:
+            before, self._after = nn.Identity(), whole
+        self._before = _in_onnx_runtime(before) if isinstance(whole, MobileNet) and device.type == "cpu" else before
 
     def to_store(self, rgb: np.ndarray) -> Tensor:
         """Return what is kept in host memory of some crops, with channels last."""
